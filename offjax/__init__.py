@@ -1,0 +1,28 @@
+"""Offline policy evaluation with linear estimators, in JAX."""
+
+import importlib
+from typing import Any
+
+# Names load on first use: the kernels then need only JAX, and `offjax --help` not even that.
+_MODULES = {
+    "linear.moments": ("Moments", "mix", "moments", "stack"),
+    "linear.estimators": ("Fit", "Status", "fqi", "lstd"),
+    "linear.diagnostics": ("Diagnostics", "diagnose"),
+    "linear.intervals": ("Interval", "jackknife"),
+    "linear.precision": ("host_kernels",),
+    "errors": ("InputError",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'offjax' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"offjax.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,1 @@
+"""The learners: DQN and TD3 on one training loop."""

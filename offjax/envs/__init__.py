@@ -1,0 +1,1 @@
+"""Environments: one contract, its adapters, and the lane stepper."""

@@ -1,0 +1,1 @@
+"""Kernels on moments. This folder needs only what JAX installs."""

@@ -1,0 +1,162 @@
+"""LSTD and fitted Q-iteration.
+
+With mean moments C = E[x x'], X = E[x y'] and b = E[x r], and K = C + ridge I. At ridge 0 both work
+in the span of the data, which is the limit of a vanishing ridge.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import lu_factor, lu_solve
+
+from offjax.linear.moments import Moments
+from offjax.linear.precision import in_float64
+from offjax.linear.system import System, checked, eigen_system, over_ridges, whiten
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, ArrayLike, Float, Int32
+
+# Below this smallest singular value of I - W, relative to 1 + |W|, LSTD would only amplify rounding.
+SINGULAR_TOLERANCE = 1e-10
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. Compare with it directly: `fit.status == Status.OK`."""
+
+    OK = 0
+    DIVERGED = 1
+    SINGULAR = 2
+    NOT_FINITE = 3
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+    @property
+    def message(self) -> str:
+        return (
+            "The fit is numerically sound.",
+            "FQI's steps were still growing when it stopped. Try a larger ridge, LSTD, or more target data.",
+            "The data does not determine a fixed point. Try a positive ridge or more target data.",
+            "The moments are empty or not finite, or the ridge is invalid. Check the rows for NaN.",
+        )[self]
+
+
+class Fit(NamedTuple):
+    """Q(s, a) is `phi(s, a) @ theta`. Theta is NaN when the status is singular or not finite."""
+
+    theta: Float[Array, "*ridge d"]
+    status: Int32[Array, "*ridge"]
+    path: Float[Array, "*ridge records d"] | None = None
+
+
+def lstd(m: Moments, gamma: ArrayLike = 0.99, ridge: ArrayLike = 1e-4) -> Fit:
+    """Least-squares temporal difference: theta = (K - gamma X)^-1 b (Bradtke and Barto, 1996).
+
+    >>> from offjax import moments
+    >>> lstd(moments([[1.0]], [[1.0]], [1.0]), gamma=0.5, ridge=0).theta.item()
+    2.0
+    """
+    return _lstd(*checked(m, gamma, ridge))
+
+
+def fqi(
+    m: Moments, gamma: ArrayLike = 0.99, ridge: ArrayLike = 1e-4, rounds: int = 1000, every: int | None = None
+) -> Fit:
+    """Fitted Q-iteration: theta <- K^-1 (b + gamma X theta) from theta = 0 (Ernst et al., 2005).
+
+    With `every`, `fit.path` holds theta after rounds `every`, `2 * every`, and so on.
+
+    >>> from offjax import moments
+    >>> fqi(moments([[1.0]], [[1.0]], [1.0]), gamma=0.5, ridge=0, rounds=3, every=1).path.ravel().tolist()
+    [1.0, 1.5, 1.75]
+    """
+    if rounds < 1 or not 1 <= (rounds if every is None else every) <= rounds:
+        raise ValueError(f"need 1 <= every <= rounds, but got every={every} and rounds={rounds}")
+    return _fqi(*checked(m, gamma, ridge), rounds=rounds, every=every)
+
+
+@in_float64(narrow=True)
+def _lstd(m: Moments, gamma: Array, ridge: Array) -> Fit:
+    return solve_lstd(eigen_system(m, gamma), ridge)
+
+
+@in_float64(narrow=True)
+def _fqi(m: Moments, gamma: Array, ridge: Array, *, rounds: int, every: int | None) -> Fit:
+    return iterate_fqi(eigen_system(m, gamma), ridge, rounds, every)
+
+
+def solve_lstd(system: System, ridge: Array) -> Fit:
+    eye = jnp.eye(len(system.reward))
+
+    def solve(ridge: Array) -> Fit:
+        scale = system.scale(ridge)
+        operator = whiten(system.backup, scale)
+        factors = lu_factor(jax.lax.stop_gradient(eye - operator))
+        singular = ~(_least_gain(factors) > SINGULAR_TOLERANCE * (1 + jnp.abs(operator).max()))
+        whitened = jax.lax.custom_linear_solve(
+            lambda z: scale * (system.cov @ (scale * z) + ridge * scale * z) - operator @ z,
+            scale * system.reward,
+            solve=lambda _, rhs: lu_solve(factors, rhs),
+            transpose_solve=lambda _, rhs: lu_solve(factors, rhs, trans=1),
+        )
+        status = _status(system.usable(ridge), singular, Status.SINGULAR)
+        return Fit(jnp.where(status == Status.OK, system.basis @ (scale * whitened), jnp.nan), status)
+
+    return over_ridges(solve, ridge)
+
+
+def _least_gain(factors: tuple[Array, Array]) -> Array:
+    """The smallest singular value from above, by one step of inverse iteration: sharp when it is tiny."""
+    probe = lu_solve(factors, jnp.sin(1.0 + jnp.arange(len(factors[0]), dtype=float) ** 2), trans=1)
+    return jnp.linalg.norm(probe) / jnp.linalg.norm(lu_solve(factors, probe))
+
+
+def iterate_fqi(system: System, ridge: Array, rounds: int, every: int | None) -> Fit:
+    """Each round is one matrix product for all ridges. Powers of the operator would lose accuracy."""
+    ridges = jnp.atleast_1d(ridge)
+    scale = jax.vmap(system.scale)(ridges)
+    backup = system.backup.T
+
+    def regress(theta: Array, _: None) -> tuple[Array, Array]:
+        fitted = jax.lax.custom_linear_solve(
+            lambda v: v @ system.cov + ridges[:, None] * v,
+            system.reward[None] + theta @ backup,
+            solve=lambda _, rhs: scale**2 * rhs,
+            symmetric=True,
+        )
+        return fitted, jnp.abs(jax.lax.stop_gradient(fitted - theta) / jnp.where(scale > 0, scale, 1)).max(-1)
+
+    def record(theta: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        theta, steps = jax.lax.scan(regress, theta, length=stride)
+        return theta, (theta, steps)
+
+    stride = every or rounds
+    theta, (path, steps) = jax.lax.scan(record, jnp.zeros_like(scale), length=rounds // stride)
+    theta, last_steps = jax.lax.scan(regress, theta, length=rounds % stride)
+    usable = system.usable(ridges)
+    steps = jnp.concatenate([steps.reshape(-1, len(ridges)), last_steps])
+    status = _status(usable, _diverged(steps), Status.DIVERGED)
+    theta = jnp.where(usable[:, None], theta @ system.basis.T, jnp.nan)
+    path = jnp.where(usable[:, None, None], path.swapaxes(0, 1) @ system.basis.T, jnp.nan)
+    fit = Fit(theta, status, path if every else None)
+    return fit if ridge.ndim else jax.tree.map(lambda leaf: leaf[0], fit)
+
+
+def _diverged(steps: Float[Array, "rounds ridge"]) -> Array:
+    """Whether the steps overflowed, or were still growing and had doubled since the start or halfway.
+
+    Peaks over windows see through oscillation, and steps near rounding error never count.
+    """
+    window, half = max(len(steps) // 10, 1), (len(steps) + 1) // 2
+    first, middle, last = steps[:window].max(0), steps[half - window : half].max(0), steps[-window:].max(0)
+    growing = (last > 1.01 * middle) & (last > 2 * jnp.minimum(first, middle)) & (last > 1e-7 * first)
+    return growing | ~jnp.isfinite(steps).all(0)
+
+
+def _status(usable: Array, failed: Array, failure: Status) -> Array:
+    return jnp.where(usable, failed * int(failure), int(Status.NOT_FINITE)).astype(jnp.int32)

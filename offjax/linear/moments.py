@@ -1,0 +1,155 @@
+"""A dataset's moments: the sums from which every linear estimator and diagnostic follows."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from offjax.linear.precision import as_array, in_float64
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, ArrayLike, Float, Float64, Shaped
+
+# Rows are widened to float64 a chunk at a time, so no second copy of the data is ever whole.
+CPU_CHUNK_ROWS = 1024
+ACCELERATOR_CHUNK_ROWS = 65536
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    """Weighted sums over transitions with features x, next features y and reward r, in float64.
+
+    They add and scale: `target + 0.5 * random` is the data of both, the second at half weight.
+    """
+
+    cov: Float64[Array, "*batch d d"]  # sum of w x x'
+    cross: Float64[Array, "*batch d d"]  # sum of w x y'
+    next_cov: Float64[Array, "*batch d d"]  # sum of w y y'
+    reward: Float64[Array, "*batch d"]  # sum of w x r
+    count: Float64[Array, "*batch"]  # sum of w
+
+    # Makes `numpy_scalar * moments` defer to __rmul__.
+    __array_ufunc__ = None
+
+    def __add__(self, other: Moments | int) -> Moments:
+        if not isinstance(other, Moments):
+            return self if isinstance(other, int) and other == 0 else NotImplemented  # sum() starts at 0
+        if self.reward.shape[-1] != other.reward.shape[-1]:
+            raise ValueError(
+                f"cannot add moments of {self.reward.shape[-1]} and {other.reward.shape[-1]} features"
+            )
+        return _add(self, other)
+
+    def __mul__(self, factor: ArrayLike) -> Moments:
+        if np.ndim(factor):
+            raise ValueError("moments scale by one number; use offjax.mix for an array of weights")
+        return _scale(self, factor)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def moments(
+    phi: Shaped[ArrayLike, "n d"],
+    next_phi: Shaped[ArrayLike, "n d"],
+    reward: Shaped[ArrayLike, " n"],
+    terminated: Shaped[ArrayLike, " n"] | None = None,
+    weight: Shaped[ArrayLike, " n"] | None = None,
+) -> Moments:
+    """Reduce transitions to their moments.
+
+    `next_phi` holds the features of the next state with the *target* policy's action. It counts as zero
+    where `terminated`; a time limit is not a termination. A row of weight 0 is ignored even if not finite.
+
+    >>> m = moments([[1.0], [2.0]], [[2.0], [2.0]], reward=[1.0, 1.0], terminated=[False, True])
+    >>> m.cov.item(), m.cross.item(), m.count.item()
+    (5.0, 2.0, 2.0)
+    """
+    x, y, r, ended, w = map(as_array, (phi, next_phi, reward, terminated, weight))
+    if x.ndim != 2 or y.shape != x.shape:
+        raise ValueError(f"phi and next_phi must share a shape (rows, d), but are {x.shape} and {y.shape}")
+    for name, column in (("reward", r), ("terminated", ended), ("weight", w)):
+        if column is not None and column.shape != x.shape[:1]:
+            raise ValueError(f"{name} must have shape {x.shape[:1]}, one per row, but has {column.shape}")
+    if isinstance(w, np.ndarray) and (w < 0).any():
+        raise ValueError(f"weight must not be negative, but is {w.min()} in row {w.argmin()}")
+    chunk = CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK_ROWS
+    return _sum_rows((x, y, r, ended, w), chunk=chunk)
+
+
+def mix(stacked: Moments, weights: Float[ArrayLike, "*mixtures k"]) -> Moments:
+    """The weighted sum over the leading axis of `stacked`. A part of weight 0 is ignored even if not finite."""
+    shares = as_array(weights)
+    if not stacked.count.ndim or shares.shape[-1:] != stacked.count.shape[:1]:
+        raise ValueError(f"weights {shares.shape} do not match moments stacked as {stacked.count.shape}")
+    return _mix(stacked, shares)
+
+
+@in_float64
+def stack(parts: list[Moments]) -> Moments:
+    """Join moments along a new leading axis, for `mix`, `jackknife` or `vmap`."""
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *parts)
+
+
+@in_float64
+def _add(first: Moments, second: Moments) -> Moments:
+    return jax.tree.map(jnp.add, first, second)
+
+
+@in_float64
+def _scale(m: Moments, factor: Array) -> Moments:
+    return jax.tree.map(lambda leaf: leaf * jnp.asarray(factor, leaf.dtype), m)
+
+
+@in_float64
+def _mix(stacked: Moments, weights: Array) -> Moments:
+    weights = weights.astype(jnp.float64)
+
+    def combine(parts: Array) -> Array:
+        finite = jnp.isfinite(parts)
+        total = jnp.tensordot(weights, jnp.where(finite, parts, 0), 1)
+        broken = ~finite.reshape(*stacked.count.shape, -1).all(-1)
+        spoiled = jnp.tensordot(weights != 0, broken, 1)
+        return jnp.where(jnp.expand_dims(spoiled, range(spoiled.ndim, total.ndim)), jnp.nan, total)
+
+    return jax.tree.map(combine, stacked)
+
+
+@in_float64(widen=False)
+def _sum_rows(columns: tuple[Array | None, ...], *, chunk: int) -> Moments:
+    whole = len(jax.tree.leaves(columns)[0]) // chunk
+
+    def add_chunk(total: Moments, index: Array) -> tuple[Moments, None]:
+        rows = jax.tree.map(lambda c: jax.lax.dynamic_slice_in_dim(c, index * chunk, chunk), columns)
+        return total + products(*clean_rows(*rows, dtype=jnp.float64)), None
+
+    rest = jax.tree.map(lambda column: column[whole * chunk :], columns)
+    total = products(*clean_rows(*rest, dtype=jnp.float64))
+    return jax.lax.scan(add_chunk, total, jnp.arange(whole))[0] if whole else total
+
+
+def clean_rows(
+    x: Array, y: Array, r: Array, terminated: Array | None, weight: Array | None, *, dtype: Any
+) -> tuple[Array, Array, Array, Array | None]:
+    """Zero what must not count, by selection rather than product since 0 * NaN is NaN."""
+    x, y, r = (jnp.asarray(column, dtype) for column in (x, y, r))
+    if terminated is not None:
+        y = jnp.where(terminated.astype(bool)[:, None], 0, y)
+    if weight is None:
+        return x, y, r, None
+    ignored = weight == 0
+    x, y = (jnp.where(ignored[:, None] & ~jnp.isfinite(z), 0, z) for z in (x, y))
+    return x, y, jnp.where(ignored & ~jnp.isfinite(r), 0, r), jnp.asarray(weight, dtype)
+
+
+def products(x: Array, y: Array, r: Array, weight: Array | None) -> Moments:
+    """The sums of cleaned rows, in the rows' own type."""
+    wx, wy = (x.T, y.T) if weight is None else ((weight[:, None] * x).T, (weight[:, None] * y).T)
+    count = jnp.asarray(len(x), x.dtype) if weight is None else weight.sum()
+    with jax.default_matmul_precision("highest"):
+        return Moments(wx @ x, wx @ y, wy @ y, wx @ r, count)

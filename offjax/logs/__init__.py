@@ -1,0 +1,1 @@
+"""Users' logs: readers, the audit, and `evaluate`."""

@@ -1,0 +1,1 @@
+"""The run folder, and users' code named by a SPEC."""

@@ -1,0 +1,59 @@
+"""Users' code, named by a SPEC: `file.py:name` or `module:name`."""
+
+import hashlib
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from offjax.errors import InputError, unknown
+
+
+def load_spec(spec: str) -> Any:
+    """The object that `spec` names. A file may import its neighbours, as it could if run as a script."""
+    place, _, name = spec.rpartition(":")
+    if not place or not name.isidentifier():
+        raise InputError(f"{spec!r} is not of the form file.py:function or module:function")
+    module = _load(place)
+    if not hasattr(module, name):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise unknown(f"name in {place}:", name, public) if public else InputError(f"{place} defines nothing")
+    return getattr(module, name)
+
+
+def _load(place: str) -> ModuleType:
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise InputError(f"there is no file {place}")
+    try:
+        with _importable(Path(place).resolve().parent if is_file else Path.cwd()):
+            return _run_file(Path(place).resolve()) if is_file else importlib.import_module(place)
+    except Exception as error:
+        raise InputError(f"importing {place} failed: {type(error).__name__}: {error}") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    # Compiled from its text, and named by it, so that an edit is never hidden by a cache.
+    source = path.read_bytes()
+    name = f"offjax_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))

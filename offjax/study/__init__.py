@@ -1,0 +1,1 @@
+"""The sweep: config, plan, stages and devices."""
