@@ -11,6 +11,8 @@ _MODULES = {
     "linear.intervals": ("Interval", "jackknife"),
     "linear.precision": ("host_kernels",),
     "errors": ("InputError",),
+    "envs.tabular": ("TabularMDP",),
+    "envs.examples": ("EXAMPLES",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
