@@ -1,0 +1,101 @@
+"""CSV, JSON Lines and Parquet: files with one row per step."""
+
+import csv
+import io
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offjax.errors import InputError
+from offjax.logs.cells import decimal_mark, to_numbers
+from offjax.logs.columns import ColumnMap, assign_roles
+from offjax.logs.table import Table, gather
+
+DELIMITERS = ",;\t|"
+HEADER_SEARCH_LINES = 50
+LONGEST_LINE = 1 << 24
+
+
+def read_csv(path: Path, columns: ColumnMap) -> Table:
+    import pyarrow.csv
+
+    skipped, delimiter, names = _find_header(path, columns)
+    roles = assign_roles(names, columns)
+    used = [name for role in roles.values() for name in role]
+    rows = pyarrow.csv.read_csv(
+        path,
+        pyarrow.csv.ReadOptions(
+            column_names=names, skip_rows=skipped + 1, use_threads=False, block_size=LONGEST_LINE
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: "error" if _has_content(row.text) else "skip",
+        ),
+        pyarrow.csv.ConvertOptions(
+            include_columns=list(dict.fromkeys(used)), column_types=dict.fromkeys(used, pa.large_string())
+        ),
+    )
+    mark = decimal_mark(rows[name] for name in used if name not in roles.get("episode", ()))
+    # Semicolons separate the cells where commas mark the decimals.
+    if mark is None and delimiter == ";":
+        mark = "," if any(pc.any(pc.match_substring(rows[name], ",")).as_py() for name in used) else None
+    return from_arrow(rows, columns, skipped + 2, mark)
+
+
+def read_json_lines(paths: Sequence[Path], columns: ColumnMap) -> Table:
+    import pyarrow.json
+
+    options = pyarrow.json.ReadOptions(block_size=LONGEST_LINE, use_threads=False)
+    return from_arrow(_concatenate([pyarrow.json.read_json(path, options) for path in paths]), columns)
+
+
+def read_parquet(paths: Sequence[Path], columns: ColumnMap) -> Table:
+    import pyarrow.parquet
+
+    return from_arrow(_concatenate([pyarrow.parquet.ParquetFile(path).read() for path in paths]), columns)
+
+
+def from_arrow(
+    rows: pa.Table, columns: ColumnMap, first_line: int | None = None, mark: str | None = "."
+) -> Table:
+    while any(pa.types.is_struct(field.type) for field in rows.schema):
+        rows = rows.flatten()
+    roles = assign_roles(rows.column_names, columns)
+    labels = roles.get("episode", ())
+    return gather(
+        rows.column_names,
+        lambda name: to_numbers(name, rows[name].combine_chunks(), first_line, mark, name in labels),
+        columns,
+        first_line,
+    )
+
+
+def _concatenate(shards: list[pa.Table]) -> pa.Table:
+    return pa.concat_tables(shards, promote_options="permissive")
+
+
+def _has_content(line: str) -> bool:
+    return bool(line.strip(DELIMITERS + ' \r\n\x1a"')) and not line.startswith("#")
+
+
+def _find_header(path: Path, columns: ColumnMap) -> tuple[int, str, list[str]]:
+    """The first line that names a log's columns under some delimiter: titles may stand above it."""
+    with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", errors="replace") as file:
+        lines = [file.readline(csv.field_size_limit()) for _ in range(HEADER_SEARCH_LINES)]
+    if "\0" in lines[0]:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8")
+    failures = []
+    for (number, line), delimiter in itertools.product(enumerate(lines), DELIMITERS):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        names = [cell.strip() for cell in cells]
+        try:
+            if len(names) > 1 and assign_roles(names, columns):
+                return number, delimiter, names
+        except InputError as error:
+            failures.append((-sum(map(bool, names)), number, str(error)))
+    raise InputError(min(failures)[2] if failures else f"{path} has no header line that names its columns")
