@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from offjax.linear import spectra
@@ -61,10 +62,10 @@ def _diagnose(m: Moments, gamma: Array, ridge: Array, start: Array | None) -> Di
 
 
 def describe(system: System, m: Moments, ridge: Array, start: Array | None) -> Diagnostics:
-    following = system.rotate(m.next_cov / m.count)
+    probes = [_probe(system, m.next_cov / m.count)]
     if start is not None:
-        start = jnp.atleast_2d(start).astype(float) @ system.basis
-        start = start.T @ start / len(start)
+        start = jnp.atleast_2d(start).astype(float)
+        probes.append(_probe(system, start.T @ start / len(start)))
     scaled_rank = _scaled_rank(jnp.where(system.finite, m.cov, 0))
 
     def at(ridge: Array) -> Diagnostics:
@@ -73,47 +74,68 @@ def describe(system: System, m: Moments, ridge: Array, start: Array | None) -> D
         operator = whiten(system.backup, scale)
         radius = spectra.spectral_radius(operator)
         solution, converged = spectra.lyapunov(operator, radius < 1)
-        # Dropped directions take a value that lies within the spectrum of the kept ones.
-        sizes = jnp.linalg.eigvalsh(_fill(solution, scale))
-        shift, leak = _shift(system, following, scale)
-        start_shift, start_leak = (None, None) if start is None else _shift(system, start, scale)
-        gap = jnp.eye(len(scale)) - operator
+        # Through the inverse, since the Gram matrix of I - W would resolve sigma_min only to 1e-8.
+        inverse = jnp.linalg.inv(jnp.eye(len(scale)) - operator)
+        gain, gain_size = spectra.gram(_fill(inverse, scale))
+        shifted = [whiten(probe.second_moment, scale) for probe in probes]
+        least, top = spectra.extreme_eigenvalues(
+            jnp.stack([_fill(solution, scale), gain, _fill(operator, scale), *shifted])
+        )
         found = Diagnostics(
             spectral_radius=radius,
-            sigma_min=spectra.sigma_min(gap + jnp.diag(jnp.where(scale > 0, 0, jnp.linalg.norm(gap)))),
-            lyapunov_norm=jnp.where(converged, sizes[-1], jnp.inf),
-            lyapunov_cond=jnp.where(converged, sizes[-1] / sizes[0], jnp.inf),
-            shift=shift,
-            kappa=spectra.top_eigenvalue(_fill(operator, scale)),
+            sigma_min=1 / (gain_size * jnp.sqrt(top[1])),
+            lyapunov_norm=jnp.where(converged, top[0], jnp.inf),
+            # P is at least I, which rounding can hide when P is huge.
+            lyapunov_cond=jnp.where(converged, top[0] / jnp.maximum(least[0], 1), jnp.inf),
+            shift=probes[0].shift(top[3], scale),
+            kappa=top[2],
             rank=system.span.sum(dtype=jnp.int32),
-            leak=leak,
+            leak=probes[0].leak,
             scaled_rank=scaled_rank,
-            start_shift=start_shift,
-            start_leak=start_leak,
         )
-        return Diagnostics(*(None if value is None else _unless(usable, value) for value in found))
+        if start is not None:
+            found = found._replace(start_shift=probes[1].shift(top[4], scale), start_leak=probes[1].leak)
+        return jax.tree.map(lambda value: unless(usable, value), found)
 
     return over_ridges(at, ridge)
 
 
-def _unless(usable: Array, value: Array) -> Array:
+class _Probe(NamedTuple):
+    """Features at which the fit is read: next or start ones. If they are not finite, the leak is NaN."""
+
+    second_moment: Array
+    leak: Array
+
+    def shift(self, top_eigenvalue: Array, scale: Array) -> Array:
+        unseen = escapes(jnp.diag(self.second_moment), scale)
+        return unless(jnp.isfinite(self.leak), jnp.where(unseen, jnp.inf, top_eigenvalue))
+
+
+def _probe(system: System, second_moment: Array) -> _Probe:
+    finite = jnp.isfinite(second_moment).all()
+    rotated = system.rotate(jnp.where(finite, second_moment, 0))
+    return _Probe(rotated, unless(finite, _share_outside(jnp.diag(rotated), system.span)))
+
+
+def escapes(energy: Array, scale: Array) -> Array:
+    """Whether features with this energy by direction reach into directions that whitening drops."""
+    return _share_outside(energy, scale > 0) > LEAK_TOLERANCE
+
+
+def _share_outside(energy: Array, inside: Array) -> Array:
+    energy = jnp.maximum(energy, 0)
+    return jnp.where(inside, 0, energy).sum() / jnp.where(energy.sum() > 0, energy.sum(), 1)
+
+
+def unless(usable: Array, value: Array) -> Array:
+    """The value where usable, and otherwise NaN, or 0 for a count."""
     return jnp.where(usable, value, jnp.nan if jnp.issubdtype(value.dtype, jnp.floating) else 0)
 
 
 def _fill(matrix: Array, scale: Array) -> Array:
+    """Give dropped directions a diagonal entry of the kept ones, which lies within their spectrum."""
     # The last direction is the strongest, so it is kept if any is.
     return jnp.where(jnp.diag(scale == 0), matrix[-1, -1], matrix)
-
-
-def _shift(system: System, second_moment: Array, scale: Array) -> tuple[Array, Array]:
-    """The shift coefficient of a rotated second moment, and its leak."""
-    finite = jnp.isfinite(second_moment).all()
-    second_moment = jnp.where(finite, second_moment, 0)
-    energy = jnp.maximum(jnp.diag(second_moment), 0)
-    share = energy / jnp.where(energy.sum() > 0, energy.sum(), 1)
-    unseen = jnp.where(scale > 0, 0, share).sum() > LEAK_TOLERANCE
-    shift = jnp.where(unseen, jnp.inf, spectra.top_eigenvalue(whiten(second_moment, scale)))
-    return _unless(finite, shift), _unless(finite, jnp.where(system.span, 0, share).sum())
 
 
 def _scaled_rank(cov: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Spectral quantities of a general matrix, from products and symmetric eigenvalues alone.
+"""Spectral quantities of a general matrix, from products, solves and symmetric eigenvalues alone.
 
 `eig` is missing on a TPU, and neither it nor SVD batches on a GPU.
 """
@@ -14,19 +14,49 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Float64
 
 RADIUS_SQUARINGS = 30
+RADIUS_TOLERANCE = 1e-8
 LYAPUNOV_DOUBLINGS = 40
+LYAPUNOV_TOLERANCE = 1e-12
+# Below this size `eigvalsh` is too quick to be worth compiling anything else.
+BISECTION_SIZE = 64
 
 
 def spectral_radius(matrix: Float64[Array, "d d"]) -> Array:
-    """The largest modulus of an eigenvalue, as |M^k|^(1/k) with k = 2^30: about 1e-8 too high."""
+    """The largest modulus of an eigenvalue, to about 1e-8, by repeated squaring.
 
-    def square(state: tuple[Array, Array], exponent: Array) -> tuple[tuple[Array, Array], None]:
-        power, log_radius = state
-        power, log_norm = _balanced(power @ power)
-        return (power, log_radius + exponent * log_norm), None
+    It stops once two eigenvalues are all that is left of the power M^k. Otherwise it gives |M^k|^(1/k)
+    at k = 2^30, which errs upward.
+    """
 
-    exponents = 0.5 ** jnp.arange(1.0, RADIUS_SQUARINGS + 1)
-    return jnp.exp(jax.lax.scan(square, _balanced(matrix), exponents)[0][1])
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        _, _, root, settled, _ = state
+        return ~settled & (root > 0.5**RADIUS_SQUARINGS)
+
+    def square(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        power, log_scale, root, _, _ = state
+        (power, log_norm), root = _balanced(power @ power), root / 2
+        radius, residual = _leading_pair(power)
+        # A double eigenvalue moves by the square root of the residual, and the k-th root shrinks that.
+        settled = residual <= jnp.minimum(RADIUS_TOLERANCE / root, 1e-2) ** 2 * radius**3
+        return power, log_scale + root * log_norm, root, settled, radius
+
+    first: tuple[Array, ...] = matrix, jnp.zeros(()), jnp.ones(()), jnp.zeros((), bool), jnp.zeros(())
+    _, log_scale, root, settled, radius = jax.lax.while_loop(unfinished, square, first)
+    return jnp.exp(log_scale) * jnp.where(settled, radius**root, 1)
+
+
+def _leading_pair(matrix: Array) -> tuple[Array, Array]:
+    """The radius if at most two eigenvalues were not 0, and a residual that vanishes only if that is so.
+
+    Traces give their sum and product. Traces alone would overlook a cycle, whose eigenvalues cancel.
+    """
+    total = jnp.trace(matrix)
+    product = (total**2 - jnp.sum(matrix * matrix.T)) / 2
+    discriminant = total**2 / 4 - product
+    radius = jnp.where(discriminant < 0, jnp.sqrt(product), jnp.abs(total) / 2 + jnp.sqrt(discriminant))
+    once = matrix @ jnp.sin(1.0 + jnp.arange(len(matrix), dtype=float) ** 2)
+    twice = matrix @ once
+    return radius, jnp.abs(matrix @ twice - total * twice + product * once).max()
 
 
 def _balanced(matrix: Array) -> tuple[Array, Array]:
@@ -45,29 +75,63 @@ def _balanced(matrix: Array) -> tuple[Array, Array]:
 def lyapunov(matrix: Float64[Array, "d d"], stable: Array) -> tuple[Array, Array]:
     """P = M'PM + I by doubling, and whether that converged. It is skipped unless `stable`."""
 
+    def negligible(power: Array) -> Array:
+        # The share of P still missing is at most |power|^4.
+        return jnp.sum(power**2) ** 2 < LYAPUNOV_TOLERANCE
+
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
         _, power, doublings = state
-        return stable & (jnp.sum(power**2) >= 1e-16) & (doublings < LYAPUNOV_DOUBLINGS)
+        return stable & ~negligible(power) & (doublings < LYAPUNOV_DOUBLINGS)
 
     def double(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         total, power, doublings = state
-        return total + power.T @ total @ power, power @ power, doublings + 1
+        power = power @ power
+        return total + power.T @ (total @ power), power, doublings + 1
 
     eye = jnp.eye(len(matrix))
-    total, power, _ = jax.lax.while_loop(unfinished, double, (eye, matrix, jnp.int32(0)))
-    converged = stable & (jnp.sum(power**2) < 1e-16) & jnp.isfinite(total).all()
+    total, power, _ = jax.lax.while_loop(unfinished, double, (eye + matrix.T @ matrix, matrix, jnp.int32(1)))
+    converged = stable & negligible(power) & jnp.isfinite(total).all()
     return jnp.where(converged, total, eye), converged
 
 
-def sigma_min(matrix: Float64[Array, "d d"]) -> Array:
-    """The smallest singular value, through the inverse: a Gram matrix would resolve it only to 1e-8."""
-    inverse = jnp.linalg.inv(matrix)
-    size = jnp.abs(inverse).max()
-    invertible = jnp.isfinite(size)
-    unit = jnp.where(invertible, inverse / size, 0)
-    return jnp.where(invertible, 1 / (size * jnp.sqrt(top_eigenvalue(unit @ unit.T))), 0)
+def gram(matrix: Float64[Array, "d d"]) -> tuple[Array, Array]:
+    """G and s with M M' = s^2 G, safe from overflow. If M is not finite, s is infinite and G is I."""
+    size = jnp.abs(matrix).max()
+    finite = jnp.isfinite(matrix).all()
+    unit = jnp.where(finite & (size > 0), matrix / size, jnp.eye(len(matrix)))
+    return unit @ unit.T, jnp.where(finite, size, jnp.inf)
 
 
-def top_eigenvalue(matrix: Float64[Array, "d d"]) -> Array:
-    """The largest eigenvalue of the symmetric part."""
-    return jnp.linalg.eigvalsh(matrix)[-1]
+def operator_norm(matrix: Float64[Array, "d d"]) -> Array:
+    square, size = gram(matrix)
+    return size * jnp.sqrt(extreme_eigenvalues(square)[1])
+
+
+def extreme_eigenvalues(matrices: Float64[Array, "*batch d d"]) -> tuple[Array, Array]:
+    """The least and the greatest eigenvalue of each symmetric part."""
+    if jax.default_backend() != "cpu" or matrices.shape[-1] < BISECTION_SIZE:
+        spectrum = jnp.linalg.eigvalsh(matrices)
+        return spectrum[..., 0], spectrum[..., -1]
+    # On a CPU `eigvalsh` spends most of its time on eigenvectors, which it then discards.
+    _, diagonal, beside, _ = jax.lax.linalg.tridiagonal((matrices + matrices.mT) / 2)
+    top = _top_of_tridiagonal(jnp.stack([-diagonal, diagonal]), jnp.stack([beside, beside]))
+    return -top[0], top[1]
+
+
+def _top_of_tridiagonal(diagonal: Float64[Array, "*batch d"], beside: Float64[Array, "*batch d-1"]) -> Array:
+    """By bisection: s lies above the spectrum if and only if every pivot of s I - T is positive."""
+    couplings = jnp.concatenate([jnp.zeros_like(beside[..., :1]), beside], -1)
+    entries = jnp.moveaxis(diagonal, -1, 0), jnp.moveaxis(couplings, -1, 0)
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+
+        def eliminate(pivot: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(pivot > 0, middle - entry[0] - entry[1] * (entry[1] / pivot), 0), None
+
+        above = jax.lax.scan(eliminate, jnp.ones_like(middle), entries)[0] > 0
+        return jnp.where(above, low, middle), jnp.where(above, middle, high)
+
+    low = diagonal.max(-1)
+    return jax.lax.fori_loop(0, 54, halve, (low, low + 2 * jnp.abs(beside).max(-1)))[1]
