@@ -9,7 +9,11 @@ _MODULES = {
     "linear.estimators": ("Fit", "Status", "fqi", "lstd"),
     "linear.diagnostics": ("Diagnostics", "diagnose"),
     "linear.intervals": ("Interval", "jackknife"),
-    "linear.precision": ("host_kernels",),
+    "linear.rows": ("RowDiagnostics", "diagnose_rows"),
+    "linear.bounds": (
+        *("Bound", "ErrorParts", "FqiBounds", "LstdBounds", "SamplingErrors"),
+        *("decompose_error", "fqi_bounds", "likely_errors", "lstd_bounds", "sampling_errors"),
+    ),
     "errors": ("InputError",),
     "envs.tabular": ("TabularMDP",),
     "envs.examples": ("EXAMPLES",),
