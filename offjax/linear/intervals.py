@@ -22,6 +22,9 @@ class Interval(NamedTuple):
     high: Array
     standard_error: Array
 
+    def __str__(self) -> str:
+        return f"{self.value} (from {self.low} to {self.high}; sampling noise only)"
+
 
 def jackknife(estimate: Callable[[Moments], Array], blocks: Moments, level: float = 0.95) -> Interval:
     """An interval for any estimate, from moments stacked by independent blocks, in one batched call.
