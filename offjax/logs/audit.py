@@ -9,6 +9,7 @@ class Guess:
 
     text: str
     step: int = 0
+    about_starts: bool = False
 
     def matters(self, gamma: float, horizon: int | None) -> bool:
         return gamma**self.step > 0.02 and (horizon is None or horizon > self.step)

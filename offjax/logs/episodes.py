@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from offjax.logs.audit import Guess
+from offjax.logs.distinct import fingerprint
 from offjax.logs.table import FLAGS, Table
 
 Ends = Literal["auto", "terminal", "time-limit"]
@@ -146,7 +147,8 @@ class Episodes:
         if count <= len(self.rows) / 2:
             self.notes.append(text)
         else:
-            self.guesses.append(Guess(f"{text}. If the rows are shuffled, add an episode column or --starts"))
+            advice = "If the rows are shuffled, add an episode column or pass --starts"
+            self.guesses.append(Guess(f"{text}. {advice}", about_starts=True))
 
     def _note_hidden_limits(self) -> None:
         if (longest := steps_within(self.last).max() + 1) > SHORTEST_USUAL_LIMIT:
@@ -177,8 +179,8 @@ class Episodes:
         if piled and "truncated" not in self.table.arrays and self._goes_on_from(longest):
             self.terminated &= ~longest
             text = (
-                f"the log does not say whether its {counts[-1]:,} ends after {limit:,} steps are time limits, "
-                f"and they were read as such. Pass --time-limit {limit} to confirm, or --ends terminal"
+                f"the log does not say whether its {counts[-1]:,} ends after {limit:,} steps are time "
+                f"limits, and they were read as such. Pass --time-limit {limit} to confirm, or --ends terminal"
             )
             self.guesses.append(Guess(text, limit))
         elif has_flag or limit == 1:
@@ -192,8 +194,7 @@ class Episodes:
 
     def _goes_on_from(self, ends: np.ndarray) -> bool:
         """False if these ends are a place of their own: states that recur, but only at ends."""
-        obs = self.column("obs").reshape(len(ends), -1)
-        signature = obs @ np.sqrt(2.0 + np.arange(obs.shape[1]) * np.pi)
+        signature = fingerprint(self.column("obs"))
         at_ends = signature[ends]
         recurring = len(np.unique(at_ends)) <= len(at_ends) / 2
         return not self.last.all() and (not recurring or bool(np.isin(at_ends, signature[~self.last]).any()))

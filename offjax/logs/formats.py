@@ -63,7 +63,7 @@ def _read_files(paths: list[Path], columns: ColumnMap) -> Table:
         known = ", ".join(suffix for suffixes in FORMATS.values() for suffix in suffixes)
         raise InputError(f"{path} has none of the endings that offjax reads: {known}")
     if kind == "NPZ":
-        with np.lib.npyio.NpzFile(str(path), allow_pickle=False) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             return gather(file.files, file.__getitem__, columns)
     if kind == "HDF5":
         return _read_hdf5(path, columns)

@@ -1,0 +1,113 @@
+"""`offjax evaluate`."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from offjax.cli.common import keep_compiled_programs, one_line_errors
+from offjax.errors import InputError
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def evaluate(
+    log: Annotated[
+        Path, typer.Argument(help="An NPZ, HDF5, Parquet, JSON Lines or CSV file, or a Minari folder.")
+    ],
+    policy: Annotated[
+        list[str],
+        _option(
+            "SPEC",
+            "file.py:function, module:function, uniform, logged, or RUN_FOLDER[:task[/seed]]. "
+            "Repeat it to rank several.",
+        ),
+    ],
+    gamma: Annotated[float, _option("G", "The discount, from 0 to 1.")] = 0.99,
+    horizon: Annotated[int | None, _option("STEPS", "Count only so many steps of the return.")] = None,
+    starts: Annotated[
+        Path | None, _option("FILE.npy", "Start observations, if not each episode's first.")
+    ] = None,
+    features: Annotated[str, _option("SPEC", "auto, one-hot, fourier, a function or a run folder.")] = "auto",
+    ridge: Annotated[float | None, _option("R", "Use this ridge rather than choose one.")] = None,
+    column: Annotated[
+        list[str] | None, _option("ROLE=NAME", "Name a column, as in reward=profit or obs=x,y.")
+    ] = None,
+    ends: Annotated[
+        str, _option("KIND", "terminal or time-limit: what the ends are, if the log does not say.")
+    ] = "auto",
+    time_limit: Annotated[
+        int | None, _option("STEPS", "The length at which episodes were cut, if the log does not say.")
+    ] = None,
+    seed: Annotated[int, _option("N", "For the random features, held-out episodes and samplers.")] = 0,
+    save_q: Annotated[Path | None, _option("FILE.npz", "Save the fitted Q, for offjax.load_q.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+) -> None:
+    """Estimate a policy's value from a log, and say whether to believe it."""
+    keep_compiled_programs()
+    # Users' code may print, and must not spoil the JSON.
+    with one_line_errors(), contextlib.redirect_stdout(sys.stderr):
+        from offjax.logs import evaluation
+
+        if save_q and len(policy) > 1:
+            raise InputError("--save-q takes one policy")
+        policies = {spec: _load(spec, "load_policy", ("uniform", "logged")) for spec in policy}
+        found = evaluation.evaluate(
+            log,
+            policies if len(policy) > 1 else policies[policy[0]],
+            gamma,
+            horizon=horizon,
+            starts=starts and _load_starts(starts),
+            features=_load(features, "load_features", evaluation.BUILT_IN_FEATURES),
+            ridge=ridge,
+            columns=dict(map(_role_and_name, column or ())),
+            ends=ends,
+            time_limit=time_limit,
+            seed=seed,
+        )
+        if save_q and isinstance(found, evaluation.Evaluation):
+            found.q.save(save_q) if found.q else print(f"{save_q} was not written: the fit is unusable")
+    print(json.dumps(found.to_dict(), indent=2) if as_json else f"{found.audit}\n\n{found}")
+
+
+def _load(spec: str, loader: str, built_in: tuple[str, ...]) -> Any:
+    if spec in built_in:
+        return spec
+    folder, _, member = (spec, "", "") if Path(spec).is_dir() else spec.rpartition(":")
+    # A package's folder is not a run: `package:function` is an import.
+    if folder and Path(folder).is_dir() and not (Path(folder) / "__init__.py").exists():
+        from offjax.store import trained
+
+        task, _, seed = member.partition("/")
+        if seed and not seed.isdecimal():
+            raise InputError(f"{spec!r} is not of the form RUN_FOLDER:task/seed")
+        return getattr(trained, loader)(folder, task=task or None, seed=int(seed) if seed else None)
+    if not folder:
+        raise InputError(
+            f"{spec!r} is not {', '.join(built_in)}, file.py:function, module:function or a folder"
+        )
+    from offjax.store.spec import load_spec
+
+    return load_spec(spec)
+
+
+def _load_starts(path: Path) -> Any:
+    import numpy as np
+
+    with path.open("rb") as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise InputError(f"{path} is not an array of numbers written by numpy.save") from error
+
+
+def _role_and_name(text: str) -> tuple[str, str]:
+    role, _, name = text.partition("=")
+    if not name:
+        raise InputError(f"--column takes ROLE=NAME, as in reward=profit, but got {text!r}")
+    return role, name
