@@ -31,6 +31,8 @@ def _enabled(flag: ContextVar[bool]) -> Iterator[None]:
 
 def host_kernels() -> contextlib.AbstractContextManager[None]:
     """Kernels traced in this context compute on the host through a callback, as they always do on a TPU."""
+    if jax.devices()[0] == jax.local_devices(backend="cpu")[-1]:
+        raise RuntimeError("the callback would wait for its own caller; set jax_num_cpu_devices to 2 or more")
     return _enabled(_host_requested)
 
 
@@ -134,7 +136,7 @@ def _call_host(kernel: Kernel, *args: Any) -> Any:
         return _split(kernel(*_join(types[0], parts)))
 
     def on_host(parts: Any) -> Any:
-        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[-1]):
             return jax.device_get(compute(jax.tree.map(np.asarray, parts)))
 
     return _join(types[1], jax.pure_callback(on_host, jax.eval_shape(_split, types[1]), _split(args)))

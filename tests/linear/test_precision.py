@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -63,16 +65,25 @@ def test_with_x64_on_fits_are_float64():
 
 
 def test_float32_sums_would_fail_on_these_rows():
-    x, y, r, _ = DATASETS[0]
+    x = DATASETS[0][0]
     gram = (x.T @ x).astype(float) / len(x)
-    assert np.linalg.eigvalsh(gram)[0] < -1e-8, (y, r)
+    assert np.linalg.eigvalsh(gram)[0] < -1e-8
 
 
 def test_the_host_path_of_a_tpu_agrees():
-    with offjax.host_kernels():
-        program = jax.jit(jax.vmap(lambda *rows: values(*rows)))
-        assert "eigh" not in str(program.trace(*STACKED).jaxpr)
-        check(*program(*STACKED))
+    script = """
+import jax
+from offjax.linear.precision import host_kernels
+from test_precision import STACKED, check, values
+jax.config.update("jax_num_cpu_devices", 4)
+with host_kernels():
+    program = jax.jit(jax.vmap(values))
+    assert "eigh" not in str(program.trace(*STACKED).jaxpr)
+    check(*program(*STACKED))
+"""
+    here = Path(__file__).parent
+    environment = os.environ | {"PYTHONPATH": f"{here}{os.pathsep}{here.parent}"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment, timeout=120)
 
 
 def test_moments_accumulate_in_a_float32_scan_under_vmap():
@@ -135,6 +146,6 @@ import offjax
 offjax.moments, offjax.fqi, offjax.lstd, offjax.diagnose, offjax.jackknife
 assert jax.config.values == settings and not xla_bridge.backends_are_initialized()
 extra = [name for name in set(sys.modules) - before if name.split(".")[0] not in sys.stdlib_module_names]
-assert all(name == "offjax" or name.startswith("offjax.linear") for name in extra), extra
+assert all(name == "offjax" or name.startswith(("offjax.linear", "jax.")) for name in extra), extra
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,81 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from offjax.agents.learner import Trained, untrained
+from offjax.agents.networks import MLP, Network
+from offjax.agents.replay import Batch
+from offjax.agents.schedule import Schedule
+from offjax.envs.contract import Box
+
+
+class State(NamedTuple):
+    actor: Trained
+    critics: Trained  # a pair
+
+
+@dataclasses.dataclass(frozen=True)
+class TD3:
+    actions: Box
+    schedule: Schedule
+
+    @property
+    def actor(self) -> Any:
+        return MLP(self.schedule.hidden, self.actions.n)
+
+    @property
+    def critic(self) -> Any:
+        return MLP(self.schedule.hidden, 1)
+
+    def init(self, key: jax.Array, obs: jax.Array) -> State:
+        actor_key, *critic_keys = jax.random.split(key, 3)
+        pair = jnp.zeros((1, obs.shape[1] + self.actions.n), jnp.float32)
+        critics = tuple(self.critic.init(critic_key, pair) for critic_key in critic_keys)
+        return State(untrained(self.actor.init(actor_key, obs)), untrained(critics))
+
+    def update(self, state: State, key: jax.Array, batch: Batch, rate: jax.Array, index: jax.Array) -> State:
+        schedule, clip = self.schedule, self.schedule.target_noise_clip
+        noise = jnp.clip(schedule.target_noise * jax.random.normal(key, batch.action.shape), -clip, clip)
+        next_action = self.actions.nudge(self._policy(state.actor.target, batch.next_obs), noise)
+        next_q = jnp.minimum(
+            *(self._q(critic, batch.next_obs, next_action) for critic in state.critics.target)
+        )
+        goal = batch.reward + batch.discount * next_q
+
+        def critic_loss(critics: Any) -> jax.Array:
+            errors = jnp.stack([self._q(critic, batch.obs, batch.action) - goal for critic in critics])
+            return jnp.mean(batch.weight * jnp.sum(errors**2, 0))
+
+        def improve_actor(state: State) -> State:
+            def actor_loss(actor: Any) -> jax.Array:
+                return -self._q(state.critics.weights[0], batch.obs, self._policy(actor, batch.obs)).mean()
+
+            actor = state.actor.descend(actor_loss, rate)
+            return State(actor.follow(schedule.target_rate), state.critics.follow(schedule.target_rate))
+
+        state = state._replace(critics=state.critics.descend(critic_loss, rate))
+        return jax.lax.cond(index % schedule.policy_delay == 0, improve_actor, lambda same: same, state)
+
+    def explore(self, actor: Network, key: jax.Array, obs: jax.Array, episodes: jax.Array) -> jax.Array:
+        action, scale = self.act(actor, obs), jnp.linspace(*self.schedule.exploration, len(obs))
+        return self.actions.nudge(action, scale[:, None] * jax.random.normal(key, action.shape))
+
+    def weights(self, state: State) -> tuple[Any, Any]:
+        return state.actor.weights, state.critics.weights[0]
+
+    def act(self, actor: Network, obs: jax.Array) -> jax.Array:
+        return self._policy(actor.weights, actor.scaler(obs))
+
+    def features(self, critic: Network, obs: jax.Array, action: jax.Array) -> jax.Array:
+        """The last hidden layer of the first critic."""
+        return self.critic.apply(critic.weights, jnp.concatenate([critic.scaler(obs), action], 1))[0]
+
+    def _policy(self, weights: Any, obs: jax.Array) -> jax.Array:
+        return self.actions.stretch(jnp.tanh(self.actor.apply(weights, obs)[1]))
+
+    def _q(self, weights: Any, obs: jax.Array, action: jax.Array) -> jax.Array:
+        return self.critic.apply(weights, jnp.concatenate([obs, action], 1))[1][:, 0]
