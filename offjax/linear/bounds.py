@@ -150,7 +150,7 @@ def _sampling_errors(sample: Moments, population: Moments, gamma: Array) -> Samp
     whitener = system.basis * scale[None]
     cov = whitener.T @ sample.cov @ whitener / sample.count + jnp.diag(jnp.where(scale > 0, 0.0, 1.0))
     targets = jnp.column_stack([gamma * sample.cross @ whitener, sample.reward])
-    fitted = jnp.linalg.solve(cov, whitener.T @ targets / sample.count)
+    fitted = spectra.in_turn(jnp.linalg.solve)(cov, whitener.T @ targets / sample.count)
     finite = system.finite & jnp.isfinite(fitted).all()
     least, greatest = spectra.extreme_eigenvalues(jnp.where(finite, cov, 0))
     covered = least > RANK_TOLERANCE * greatest

@@ -75,10 +75,10 @@ def describe(system: System, m: Moments, ridge: Array, start: Array | None) -> D
         radius = spectra.spectral_radius(operator)
         solution, converged = spectra.lyapunov(operator, radius < 1)
         # Through the inverse, since the Gram matrix of I - W would resolve sigma_min only to 1e-8.
-        inverse = jnp.linalg.inv(jnp.eye(len(scale)) - operator)
+        inverse = spectra.in_turn(jnp.linalg.inv)(jnp.eye(len(scale)) - operator)
         gain, gain_size = spectra.gram(_fill(inverse, scale))
         shifted = [whiten(probe.second_moment, scale) for probe in probes]
-        least, top = spectra.extreme_eigenvalues(
+        least, top = jax.vmap(spectra.extreme_eigenvalues)(
             jnp.stack([_fill(solution, scale), gain, _fill(operator, scale), *shifted])
         )
         found = Diagnostics(
@@ -140,5 +140,5 @@ def _fill(matrix: Array, scale: Array) -> Array:
 
 def _scaled_rank(cov: Array) -> Array:
     diagonal = jnp.diag(cov)
-    spectrum = jnp.linalg.eigvalsh(whiten(cov, jnp.where(diagonal > 0, diagonal**-0.5, 0)))
+    spectrum = spectra.in_turn(jnp.linalg.eigvalsh)(whiten(cov, jnp.where(diagonal > 0, diagonal**-0.5, 0)))
     return jnp.sum(spectrum > RANK_TOLERANCE * spectrum[-1], dtype=jnp.int32)

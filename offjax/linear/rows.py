@@ -92,7 +92,7 @@ def _describe_rows(system: System, ridge: Array, columns: tuple[Array, ...]) -> 
         mean.y_by_x - mean.cross.T @ mean.cross,
         mean.missed_next,
     ]
-    tops = jnp.maximum(spectra.extreme_eigenvalues(jnp.stack(spreads))[1], 0)
+    tops = jnp.maximum(jax.vmap(spectra.extreme_eigenvalues)(jnp.stack(spreads))[1], 0)
     x_escapes, y_escapes = escapes(mean.energy, scale), escapes(mean.next_energy, scale)
     found = RowDiagnostics(
         leverage=jnp.where(x_escapes, jnp.inf, jnp.sqrt(peaks[0])),

@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -107,21 +108,31 @@ def operator_norm(matrix: Float64[Array, "d d"]) -> Array:
     return size * jnp.sqrt(extreme_eigenvalues(square)[1])
 
 
-def extreme_eigenvalues(matrices: Float64[Array, "*batch d d"]) -> tuple[Array, Array]:
-    """The least and the greatest eigenvalue of each symmetric part."""
-    if jax.default_backend() != "cpu" or matrices.shape[-1] < BISECTION_SIZE:
-        spectrum = jnp.linalg.eigvalsh(matrices)
-        return spectrum[..., 0], spectrum[..., -1]
+def in_turn(solver: Callable[..., Any]) -> Callable[..., Any]:
+    """On a CPU, `solver` takes a batch one matrix at a time.
+
+    A batched LAPACK call holds one of XLA's threads while it waits for the others, so two such calls at
+    once deadlock on two cores (jaxlib 0.10).
+    """
+    if jax.default_backend() != "cpu":
+        return solver
+    return jax.custom_batching.sequential_vmap(lambda *arrays: solver(*arrays))  # hides its default arguments
+
+
+def extreme_eigenvalues(matrix: Float64[Array, "d d"]) -> tuple[Array, Array]:
+    """The least and the greatest eigenvalue of the symmetric part."""
+    if jax.default_backend() != "cpu" or len(matrix) < BISECTION_SIZE:
+        spectrum = in_turn(jnp.linalg.eigvalsh)(matrix)
+        return spectrum[0], spectrum[-1]
     # On a CPU `eigvalsh` spends most of its time on eigenvectors, which it then discards.
-    _, diagonal, beside, _ = jax.lax.linalg.tridiagonal((matrices + matrices.mT) / 2)
-    top = _top_of_tridiagonal(jnp.stack([-diagonal, diagonal]), jnp.stack([beside, beside]))
+    diagonal, beside = in_turn(lambda one: jax.lax.linalg.tridiagonal((one + one.T) / 2)[1:3])(matrix)
+    top = jax.vmap(_top_of_tridiagonal, (0, None))(jnp.stack([-diagonal, diagonal]), beside)
     return -top[0], top[1]
 
 
-def _top_of_tridiagonal(diagonal: Float64[Array, "*batch d"], beside: Float64[Array, "*batch d-1"]) -> Array:
+def _top_of_tridiagonal(diagonal: Float64[Array, " d"], beside: Float64[Array, " d-1"]) -> Array:
     """By bisection: s lies above the spectrum if and only if every pivot of s I - T is positive."""
-    couplings = jnp.concatenate([jnp.zeros_like(beside[..., :1]), beside], -1)
-    entries = jnp.moveaxis(diagonal, -1, 0), jnp.moveaxis(couplings, -1, 0)
+    entries = diagonal, jnp.pad(beside, (1, 0))
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
@@ -133,5 +144,5 @@ def _top_of_tridiagonal(diagonal: Float64[Array, "*batch d"], beside: Float64[Ar
         above = jax.lax.scan(eliminate, jnp.ones_like(middle), entries)[0] > 0
         return jnp.where(above, low, middle), jnp.where(above, middle, high)
 
-    low = diagonal.max(-1)
-    return jax.lax.fori_loop(0, 54, halve, (low, low + 2 * jnp.abs(beside).max(-1)))[1]
+    low = diagonal.max()
+    return jax.lax.fori_loop(0, 54, halve, (low, low + 2 * jnp.abs(beside).max()))[1]
