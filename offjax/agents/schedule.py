@@ -38,3 +38,9 @@ class Schedule(Settings):
     target_noise: Share = 0.2
     target_noise_clip: Share = 0.5
     policy_delay: PositiveInt = 2
+
+    @property
+    def snapshot_steps(self) -> list[int]:
+        """Closer together early on, when the policy changes fastest. The last is the final step."""
+        shares = ((k / self.snapshots) ** 1.5 for k in range(1, self.snapshots + 1))
+        return sorted({max(1, round(share * self.steps)) for share in shares})

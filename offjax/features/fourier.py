@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from offjax.envs.contract import Actions
+
 MEDIAN_PAIRS = 10_000
 
 
@@ -31,3 +33,12 @@ def median_squared_distance(rng: np.random.Generator, x: np.ndarray) -> float:
     first, second = x[rng.integers(len(x), size=(2, MEDIAN_PAIRS))]
     distances = np.square(first - second, dtype=float).sum(1)
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+def joined(actions: Actions, obs: jax.Array, action: jax.Array) -> jax.Array:
+    return jnp.concatenate([obs, actions.encode(action)], 1)
+
+
+def fourier_features(actions: Actions, drawn: Fourier, obs: jax.Array, action: jax.Array) -> jax.Array:
+    """Features of the observation joined with the action, which is one-hot if discrete."""
+    return drawn(joined(actions, obs, action))

@@ -1,5 +1,6 @@
 """Users' code, named by a SPEC: `file.py:name` or `module:name`."""
 
+import ast
 import hashlib
 import importlib
 import sys
@@ -22,6 +23,32 @@ def load_spec(spec: str) -> Any:
         public = [known for known in vars(module) if not known.startswith("_")]
         raise unknown(f"name in {place}:", name, public) if public else InputError(f"{place} defines nothing")
     return getattr(module, name)
+
+
+def source_files(spec: str) -> dict[str, bytes]:
+    """The text of the module that `spec` names, and of the modules beside it that it imports, in turn."""
+    first = Path(_load(spec.rpartition(":")[0]).__file__ or "")
+    package_depth = 0 if ".py:" in spec else spec.count(".") + (first.name == "__init__.py")
+    root, found, waiting = first.parents[package_depth], {}, [first]
+    while waiting:
+        path = waiting.pop()
+        if path.is_file() and (name := path.relative_to(root).as_posix()) not in found:
+            found[name] = path.read_bytes()
+            if path.suffix == ".py":
+                waiting += _imported(found[name], path, root)
+    return found
+
+
+def _imported(source: bytes, path: Path, root: Path) -> Iterator[Path]:
+    """Every file under `root` that an import statement in `source` might mean."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level = getattr(node, "level", 0)
+            base = path.parents[level - 1] if level else root
+            base = base.joinpath(*(getattr(node, "module", None) or "").split("."))
+            for module in [base, *(base.joinpath(*alias.name.split(".")) for alias in node.names)]:
+                if module.is_relative_to(root) and module != root and module.name != "offjax":
+                    yield from (module.with_suffix(".py"), module / "__init__.py")
 
 
 def _load(place: str) -> ModuleType:

@@ -1,0 +1,66 @@
+"""Files that are whole or absent, whenever the process dies."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+Arrays = dict[str, np.ndarray]
+
+
+class DamagedError(Exception):
+    """A stored file is not what was written."""
+
+
+def is_bucket(path: epath.Path) -> bool:
+    return "://" in os.fspath(path)
+
+
+def write_atomically(path: epath.Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.parent / f".{path.name}.partial"
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: epath.Path, error: Exception) -> OSError:
+    cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+    return OSError(f"cannot write {path}: {cause}. Finished work is kept; run the same command again")
+
+
+def save_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    write_atomically(path, buffer.getvalue())
+
+
+def load_arrays(path: epath.Path) -> Arrays:
+    """The zip format's checksums catch damage."""
+    try:
+        with np.load(io.BytesIO(path.read_bytes())) as stored:
+            return dict(stored)
+    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        raise DamagedError(f"{path} is damaged") from error
+
+
+def digest(*parts: Any) -> str:
+    """A short name for settings, arrays and bytes, which changes when they do."""
+
+    def plain(part: Any) -> Any:
+        if hasattr(part, "model_dump"):
+            return part.model_dump()
+        return hashlib.sha256(part if isinstance(part, bytes) else np.asarray(part).tobytes()).hexdigest()
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=plain).encode()).hexdigest()[:16]
