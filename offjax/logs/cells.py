@@ -76,7 +76,8 @@ def _without_blanks(text: pa.Array) -> pa.Array:
 
 
 def _number_labels(text: pa.Array) -> pa.Array:
-    return _without_blanks(pc.utf8_trim_whitespace(text)).dictionary_encode().indices
+    text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\u00a0", " ")
+    return _without_blanks(text).dictionary_encode().indices
 
 
 def _parse(name: str, text: pa.Array, first_line: int | None, mark: str | None) -> pa.Array:

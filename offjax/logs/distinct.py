@@ -1,5 +1,7 @@
 """Telling rows apart in linear time, however wide they are."""
 
+import functools
+
 import numpy as np
 
 CHUNK_VALUES = 1 << 22
@@ -8,13 +10,17 @@ CHUNK_VALUES = 1 << 22
 def fingerprint(rows: np.ndarray) -> np.ndarray:
     """64 bits for each row, equal for equal rows of the same kind of number."""
     rows = rows.reshape(len(rows), -1)
-    factors = np.random.default_rng(0).integers(1 << 63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
     prints = []
     for part in np.array_split(rows, 1 + rows.size // CHUNK_VALUES):
         # Adding zero turns -0.0 into 0.0.
         bits = (part.astype(float) + 0.0 if part.dtype.kind == "f" else part.astype(np.int64)).view(np.uint64)
-        prints.append((bits ^ bits >> 32) @ factors)
+        prints.append((bits ^ bits >> 32) @ _odd_factors(rows.shape[1]))
     return np.concatenate(prints)
+
+
+@functools.cache
+def _odd_factors(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1 << 63, size=count, dtype=np.uint64) * 2 + 1
 
 
 def distinct(rows: np.ndarray) -> np.ndarray:

@@ -95,7 +95,7 @@ class Episodes:
         self.closed = before[~final]
         self.last |= before
         self._drop(final, "final states, read as next observations")
-        for role in {"action", "reward", *FLAGS} & self.table.arrays.keys():
+        for role in filter(self.table.arrays.__contains__, ("action", "reward", *FLAGS)):
             self.require(role, self.rows)
 
     def _split(self, time_limit: int | None, settled: bool) -> None:
@@ -180,7 +180,7 @@ class Episodes:
             self.terminated &= ~longest
             text = (
                 f"the log does not say whether its {counts[-1]:,} ends after {limit:,} steps are time "
-                f"limits, and they were read as such. Pass --time-limit {limit} to confirm, or --ends terminal"
+                f"limits, and they were read so. Pass --time-limit {limit} to confirm, or --ends terminal"
             )
             self.guesses.append(Guess(text, limit))
         elif has_flag or limit == 1:

@@ -162,9 +162,10 @@ def call_user(kind: str, function: Callable[..., Any], *batch: np.ndarray, **key
 
 def _takes_key(policy: Callable[..., Any]) -> bool:
     try:
-        return "key" in inspect.signature(policy).parameters
-    except ValueError:  # built-in functions have no signature
+        key = inspect.signature(policy).parameters.get("key")
+    except ValueError:  # some built-in functions have no signature
         return False
+    return key is not None and key.kind != key.POSITIONAL_ONLY
 
 
 def _equally(actions: np.ndarray) -> Choices:

@@ -4,12 +4,11 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from offjax.linear.diagnostics import diagnose
 from offjax.linear.estimators import Status
-from offjax.linear.moments import Moments, mix, stack
+from offjax.linear.moments import Moments
 from offjax.logs import weights
 from offjax.logs.basis import draw_basis
 from offjax.logs.candidates import Candidate, Trial, held_out, try_ridges
@@ -66,7 +65,9 @@ class Search:
                 break
         group = min(groups, key=lambda group: (not self._good(group), _extrapolation(group)))
         good = self._good(group) or [min(group, key=lambda c: (c.status, c.score))]
-        chosen = good[len(good) // 2]
+        # Of the middle ones, that with the largest ridge is the least likely to be nearly singular.
+        outer = (len(good) + 1) // 4
+        chosen = min(good[outer : len(good) - outer], key=lambda c: (-c.ridge, c.score))
         return dataclasses.replace(
             self._refit(chosen, _extrapolation(group)),
             disagreement=max(abs(c.value - chosen.value) for c in good),
@@ -109,15 +110,15 @@ class Search:
         blocks = [
             regression.moments(sample.where(problem.block == b)) for b in range(problem.subsets.shape[1])
         ]
-        mixed = jax.tree.map(np.asarray, mix(stack(blocks), problem.subsets))
-        subsets = [Moments(*leaves) for leaves in zip(*jax.tree.leaves(mixed), strict=True)]
+        whole = sum(blocks[1:], blocks[0])
+        subsets = [whole, *(whole + -1.0 * block for block in blocks if len(blocks) > 1)]
         # Solving for the whole grid again reuses its compiled program.
         fits = [regression.solve(m, self.ridges) for m in subsets]
         place = list(self.ridges).index(chosen.ridge)
         thetas, status = np.stack([fit.theta[place] for fit in fits]), Status(fits[0].status[place])
         kind = "your features" if self.features else f"Fourier features of bandwidth {chosen.bandwidth:g}"
         starts = regression.start_features(problem.subsets)
-        unlogged = 0.0 if status else unlogged_share(regression, subsets[0], starts[0], chosen.ridge, sample)
+        unlogged = 0.0 if status else unlogged_share(regression, whole, starts[0], chosen.ridge, sample)
         return Estimate(
             method=f"{'FQI' if problem.horizon else 'LSTD'} on {kind}, "
             f"ridge {chosen.ridge:g}, {chosen.weighting} weights",
@@ -129,7 +130,7 @@ class Search:
             # Whether a user's features extrapolate rightly is for the built-in fit to witness.
             uncovered=unlogged if self.features else max(unlogged, extrapolation),
             failure=FAILURES.get(status),
-            doubts=self._instability(subsets[0], chosen.ridge),
+            doubts=self._instability(whole, chosen.ridge),
         )
 
     def _instability(self, m: Moments, ridge: float) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ class Table:
             names, value = self.sources[role], values[row, part]
             name = names[part] if len(names) == values.shape[1] else ", ".join(names)
             fault = "is blank or NaN" if np.isnan(value) else f"is {value}"
-            need = "true or false" if role in FLAGS else "a finite number"
+            need = "true or false" if role in FLAGS else "an id" if role == "episode" else "a finite number"
             raise InputError(f"{place(name, int(row), self.first_line)} {fault}, but must be {need}")
 
 

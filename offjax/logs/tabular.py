@@ -16,6 +16,8 @@ from offjax.logs.fitted_q import TableQ
 from offjax.logs.policies import Target
 from offjax.logs.problem import Estimate, Problem
 from offjax.logs.reading import Log
+from offjax.logs.verdict import TOLERANCE
+from offjax.logs.weights import discrete_evidence, path_mass
 
 SAMPLER_DRAWS = 1 << 21  # over all states
 # Gamma 1 is taken as a limit, so that paths that never end show as huge values.
@@ -90,7 +92,13 @@ def fit_table(problem: Problem, target: Target, ridge: float) -> Estimate:
     endless = problem.gamma == 1 and along_path(chain.reward != 0) > ENDLESS_STEPS
     later = state_values if problem.horizon is None else _values(chain, problem.horizon - 1)
     q = (whole.reward + problem.gamma * (whole.moves @ later)) / whole.visits
+    doubts: tuple[str, ...] = ()
+    if problem.horizon is None and not (target.is_logged or ridge or endless):
+        td = log.reward + problem.gamma * state_values[following] * ~log.terminated - q[pair]
+        mass = path_mass(problem, discrete_evidence(pairs[pair, 1], wanted[pair]))
+        doubts = _hidden_state(np.bincount(log.episode, mass * td), values[0])
     return Estimate(
+        doubts=doubts,
         method=f"a table of {len(states):,} states and {len(actions):,} actions",
         values=np.array(values),
         q=TableQ(states, actions, pairs, q),
@@ -100,6 +108,16 @@ def fit_table(problem: Problem, target: Target, ridge: float) -> Estimate:
         "have no sum. Pass a horizon, or a gamma below 1."
         if endless
         else None,
+    )
+
+
+def _hidden_state(drifts: np.ndarray, value: float) -> tuple[str, ...]:
+    """If the observation is the whole state, TD errors along the target's path sum to nothing but noise."""
+    if abs(drifts.sum()) <= max(3 * np.linalg.norm(drifts), TOLERANCE / 2 * abs(value), 1e-9):
+        return ()
+    return (
+        f"Episodes that follow the target earn {drifts.sum():+.3g} beyond what the table predicts, so the "
+        "observation seems to hide part of the state, such as the step. Add it, or try --features fourier.",
     )
 
 

@@ -3,9 +3,12 @@
 import csv
 import io
 import itertools
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -51,7 +54,38 @@ def read_json_lines(paths: Sequence[Path], columns: ColumnMap) -> Table:
     import pyarrow.json
 
     options = pyarrow.json.ReadOptions(block_size=LONGEST_LINE, use_threads=False)
-    return from_arrow(_concatenate([pyarrow.json.read_json(path, options) for path in paths]), columns)
+    try:
+        shards = [pyarrow.json.read_json(path, options) for path in paths]
+    except pa.ArrowInvalid:
+        # Python writes NaN, and values whose type changes. Its own parser is slower, but reads them.
+        records = [record for path in paths for record in _records(path)]
+        names = dict.fromkeys(name for record in records for name in record)
+        return gather(names, lambda name: np.fromiter((r.get(name) for r in records), object), columns)
+    return from_arrow(_concatenate(shards), columns)
+
+
+def _records(path: Path) -> Iterator[dict[str, Any]]:
+    with _open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = json.loads(line) if line.strip() else {}
+            except json.JSONDecodeError as error:
+                record = error
+            if not isinstance(record, dict):
+                raise InputError(f"line {number} of {path} is not one JSON object, as each line must be")
+            if record:
+                yield dict(_flattened(record))
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        yield from (
+            _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        )
+
+
+def _open_text(path: Path) -> io.TextIOWrapper:
+    return io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", errors="replace")
 
 
 def read_parquet(paths: Sequence[Path], columns: ColumnMap) -> Table:
@@ -85,7 +119,7 @@ def _has_content(line: str) -> bool:
 
 def _find_header(path: Path, columns: ColumnMap) -> tuple[int, str, list[str]]:
     """The first line that names a log's columns under some delimiter: titles may stand above it."""
-    with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", errors="replace") as file:
+    with _open_text(path) as file:
         lines = [file.readline(csv.field_size_limit()) for _ in range(HEADER_SEARCH_LINES)]
     if "\0" in lines[0]:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8")

@@ -12,6 +12,7 @@ from offjax.logs.problem import Problem
 FLOOR = 0.02  # share of the weight left to other rows, so that no logged region is forgotten
 NARROWEST_MATCH = 0.02  # between continuous actions, in standard deviations
 FEWEST_FOLLOWERS = 10  # below this, a step's rows no longer stand for all of the target's paths
+NEVER = -20.0  # evidence below this rules the target out
 STRETCH_ROWS = 64
 FEW_ROWS = 8192  # not worth thinning
 
@@ -31,7 +32,7 @@ def evidence(action: np.ndarray, choices: Choices, levels: np.ndarray | None) ->
         taken, likelihood = index_in(levels, action), np.zeros(len(action))
         for option, probability in zip(choices.actions.swapaxes(0, 1), choices.probabilities.T, strict=True):
             likelihood += probability * (index_in(levels, option) == taken)
-        return np.log(np.maximum(likelihood, 1e-300) * len(taken) / np.bincount(taken)[taken])
+        return discrete_evidence(taken, likelihood)
     action = action.reshape(len(action), -1).astype(float)
     drawn = choices.actions.reshape(len(action), -1, action.shape[1]).astype(float)
     unit = np.where(action.std(0) > 0, action.std(0), 1)
@@ -43,30 +44,36 @@ def evidence(action: np.ndarray, choices: Choices, levels: np.ndarray | None) ->
     return action.shape[1] / 2 * (np.log(wide / narrow) - gap / narrow + gap / wide)
 
 
+def discrete_evidence(taken: np.ndarray, likelihood: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(likelihood, 1e-300) * len(taken) / np.bincount(taken)[taken])
+
+
 def matching_weights(evidence: np.ndarray) -> np.ndarray:
     """High where the target would take the logged action."""
     return _normalised(expit(evidence)) + FLOOR
 
 
 def path_weights(problem: Problem, evidence: np.ndarray) -> np.ndarray:
-    """High while an episode has followed the target from its start, and summing at each step to the
-    discounted share of the target's paths that last so long.
+    """Under these the TD errors of a path telescope, so LSTD is nearly right even on poor features."""
+    return _normalised(path_mass(problem, evidence)) + FLOOR * matching_weights(evidence)
 
-    Under these weights the TD errors of a path telescope, so LSTD is nearly right even on poor features.
-    """
+
+def path_mass(problem: Problem, evidence: np.ndarray) -> np.ndarray:
+    """High while an episode has followed the target from its start, and summing at each step to the
+    discounted share of the target's paths that last so long."""
     log = problem.log
-    evidence = np.maximum(evidence, -1e3)
-    total = evidence.cumsum()
-    total -= (total - evidence)[log.step == 0][log.episode]
+
+    def so_far(values: np.ndarray) -> np.ndarray:
+        total = values.cumsum()
+        return total - (total - values)[log.step == 0][log.episode]
+
     # An action that the target would never take ends the stretch, however long it was.
-    strays = (evidence < -20).cumsum()
-    strays -= (strays - (evidence < -20))[log.step == 0][log.episode]
-    follows = expit(total) * (strays == 0)
+    follows = expit(so_far(np.maximum(evidence, NEVER))) * (so_far(evidence < NEVER) == 0)
     follows /= np.maximum(np.bincount(log.step, follows), FEWEST_FOLLOWERS)[log.step]
     ending = np.bincount(log.step, follows * log.terminated)
     mass = np.cumprod(np.append(1, problem.gamma * np.maximum(1 - ending[:-1], 0)))
     mass[problem.horizon or len(mass) :] = 0
-    return _normalised(follows * mass[log.step]) + FLOOR * matching_weights(evidence)
+    return follows * mass[log.step]
 
 
 def _normalised(weight: np.ndarray) -> np.ndarray:

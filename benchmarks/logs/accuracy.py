@@ -1,0 +1,89 @@
+"""How far `offjax.evaluate` is from the simulator's truth, and how often an `ok` is wrong."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from controllers import controller
+from tasks import BEHAVIOURS, GAMMA, HELD_OUT, TASKS, make_log
+
+import offjax
+
+LOGS = Path(tempfile.gettempdir()) / "offjax-benchmark-logs"
+
+
+def rival_curve(python: str, path: Path, *options: str) -> np.ndarray:
+    """Rows of seconds, steps and value."""
+    command = [python, str(Path(__file__).with_name("rival_fqe.py")), str(path), *options]
+    return np.array(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
+
+
+def measure(task: str, index: int, behaviour: str, args: argparse.Namespace) -> dict[str, Any]:
+    path = make_log(args.logs, task, index, behaviour)
+    truth = float(np.load(path)["truth"][0])
+    found = offjax.evaluate(path, controller(task, index), GAMMA)
+    row = {
+        "task": task,
+        "controller": index,
+        "behaviour": behaviour,
+        "truth": truth,
+        "verdict": found.verdict,
+    }
+    row |= {"uncovered": found.uncovered, "disagreement": found.disagreement / abs(truth)}
+    if found.value is not None:
+        row["error"] = found.value / truth - 1
+    if found.interval:
+        row["half_width"] = np.ptp(found.interval) / 2 / abs(truth)
+    if args.rival:
+        # The mean of the last records, since single ones wander.
+        row["rival_error"] = (
+            rival_curve(args.rival, path, f"--seconds={args.seconds}")[-5:, 2].mean() / truth - 1
+        )
+    return row
+
+
+def summary(rows: pd.DataFrame) -> pd.Series:
+    ok, error = rows.verdict == "ok", rows.error.abs()
+    counts = {
+        "logs": len(rows),
+        "ok, right": (ok & (error <= 0.05)).sum(),
+        "ok, wrong": (ok & (error > 0.05)).sum(),
+    }
+    counts |= {verdict: (rows.verdict == verdict).sum() for verdict in ("doubtful", "unusable")}
+    errors = {"ok": error[ok], "doubtful": error[~ok]}
+    if "rival_error" in rows:
+        errors["d3rlpy"] = rows.rival_error.abs()
+        counts["d3rlpy wrong"] = (errors["d3rlpy"] > 0.05).sum()
+    return pd.Series(counts | {f"median error, {k}": f"{v.dropna().median():.1%}" for k, v in errors.items()})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(HELD_OUT))
+    parser.add_argument("--controllers", nargs="+", type=int, default=[10, 11, 12])
+    parser.add_argument("--behaviours", nargs="+", choices=BEHAVIOURS, default=BEHAVIOURS)
+    parser.add_argument("--rival", metavar="PYTHON", help="also run d3rlpy's FQE with this interpreter")
+    parser.add_argument("--seconds", type=float, default=60, help="of CPU for d3rlpy on each log")
+    parser.add_argument("--logs", type=Path, default=LOGS, help="where logs are kept between runs")
+    args = parser.parse_args()
+    rows = []
+    for task in args.tasks:
+        for index in args.controllers:
+            for behaviour in args.behaviours:
+                rows.append(measure(task, index, behaviour, args))
+                print(
+                    json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in rows[-1].items()}),
+                    flush=True,
+                )
+    table = pd.DataFrame(rows).reindex(columns=[*{key for row in rows for key in row} | {"error"}])
+    groups = {**dict(list(table.groupby("behaviour"))), **dict(list(table.groupby("task"))), "all": table}
+    print(pd.DataFrame({name: summary(group) for name, group in groups.items()}).T.to_string())
+
+
+if __name__ == "__main__":
+    main()

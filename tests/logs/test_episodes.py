@@ -1,0 +1,101 @@
+"""Where episodes end, and what an end means, in logs that say it in different ways."""
+
+import numpy as np
+import pytest
+
+from offjax import InputError, evaluate, read_log
+
+NAN = np.nan
+
+
+def walk(lengths, **columns):
+    """Episodes in which no observation repeats, and the mask of their last rows."""
+    n = sum(lengths)
+    last = np.isin(np.arange(n), np.cumsum(lengths) - 1)
+    return {"obs": np.arange(n) + 0.5, "action": np.zeros(n, int), "reward": np.ones(n)} | columns, last
+
+
+def test_a_flag_set_one_row_early_does_not_make_an_episode():
+    log, last = walk([4, 3, 5])
+    found = read_log(log | {"terminals": last | np.roll(last, -1), "episode_terminals": last})
+    assert found.terminated.tolist() == last.tolist()
+    assert found.audit.mean_total_reward == 4
+
+
+def test_padding_after_the_end_is_dropped():
+    log, _ = walk([5, 5], episode=[0] * 5 + [1] * 5, terminated=[0, 1, 1, 1, 1, 0, 0, 0, 1, 1])
+    found = read_log(log)
+    assert found.obs.ravel().tolist() == [0.5, 1.5, 5.5, 6.5, 7.5, 8.5]
+    assert found.audit.dropped == {"after their episode had ended": 4}
+
+
+def test_a_final_row_without_action_is_a_next_observation():
+    log = {"episode": [0, 0, 0, 1, 1], "obs": [1, 2, 3, 7, 8], "action": [0, 1, NAN, 0, NAN]}
+    found = read_log(log | {"reward": [1, 1, NAN, 1, NAN], "terminated": [0, 0, 1, 0, 0]})
+    assert found.next_obs.ravel().tolist() == [2, 3, 8]
+    assert found.terminated.tolist() == [False, True, False]
+
+
+def test_a_blank_within_an_episode_is_refused():
+    with pytest.raises(InputError, match="'action' in row 1"):
+        read_log({"episode": [0, 0, 0], "obs": [1, 2, 3], "action": [0, NAN, 0], "reward": [1, NAN, 1]})
+
+
+def test_shuffled_rows_are_ordered_by_episode_and_step():
+    log, last = walk([3, 2, 4], episode=np.repeat([7, 5, 9], [3, 2, 4]), step=np.r_[0:3, 0:2, 0:4])
+    order = np.random.default_rng(0).permutation(9)
+    found = read_log({name: values[order] for name, values in (log | {"terminated": last}).items()})
+    assert sorted(found.start_obs.ravel()) == [0.5, 3.5, 5.5]
+    assert (found.next_obs - found.obs)[~found.terminated].tolist() == [[1]] * 6
+
+
+def test_ids_used_again_start_new_episodes():
+    log, last = walk([2, 3, 2, 3], episode=np.repeat([0, 1, 0, 1], [2, 3, 2, 3]))
+    assert sorted(read_log(log | {"terminated": last}).start_obs.ravel()) == [0.5, 2.5, 5.5, 7.5]
+
+
+def test_a_shuffled_buffer_is_doubted_until_its_starts_are_given():
+    rng = np.random.default_rng(0)
+    obs = rng.integers(5, size=2000)
+    log = {"obs": obs, "action": obs * 0, "reward": 1.0 * obs, "next_obs": obs, "terminated": obs < 0}
+    assert "--starts" in " ".join(evaluate(log, "uniform", 0.5).reasons)
+    found = evaluate(log, "uniform", 0.5, starts=[3])
+    assert (found.value, found.verdict) == (pytest.approx(6), "ok")
+
+
+@pytest.mark.parametrize(
+    ("options", "terminations", "guessed"),
+    [
+        ({}, 2, True),
+        ({"time_limit": 20}, 2, False),
+        ({"ends": "terminal"}, 6, False),
+        ({"ends": "time-limit"}, 0, False),
+    ],
+)
+def test_one_flag_for_both_kinds_of_end(options, terminations, guessed):
+    log, last = walk([20, 7, 20, 20, 3, 20])
+    audit = read_log(log | {"dones": last}, **options).audit
+    assert (audit.terminations, audit.episodes) == (terminations, 6)
+    assert ["--time-limit 20" in guess.text for guess in audit.guesses] == [True] * guessed
+
+
+def test_a_guessed_time_limit_counts_only_where_it_matters():
+    n = 20 * 30
+    log = {"obs": [0] * n, "action": [0] * n, "reward": [1.0] * n, "done": np.arange(n) % 20 == 19}
+    assert evaluate(log, "uniform", 0.5).verdict == "ok"
+    assert evaluate(log, "uniform", 0.99, time_limit=20).verdict == "ok"
+    found = evaluate(log, "uniform", 0.99)
+    assert (found.value, found.verdict) == (pytest.approx(100), "doubtful")
+    assert "--time-limit 20" in found.reasons[0]
+
+
+def test_ends_of_equal_length_in_a_state_of_their_own_are_terminations():
+    log = {"obs": [0, 1, 2] * 20, "action": [0] * 60, "reward": [1.0] * 60, "done": [0, 0, 1] * 20}
+    found = evaluate(log, "uniform", 0.9)
+    assert (found.value, found.verdict) == (pytest.approx(2.71), "ok")
+
+
+def test_unmarked_time_limits_are_asked_for():
+    log, _ = walk([600], terminals=np.zeros(600))
+    assert "--time-limit" in read_log(log).audit.guesses[0].text
+    assert read_log(log, time_limit=200).start_obs.ravel().tolist() == [0.5, 200.5, 400.5]
