@@ -1,0 +1,158 @@
+"""A figure's panels, colours and legend, laid out by hand: automatic layout would draw everything twice."""
+
+import io
+import math
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from offjax.report.scales import Scale
+from offjax.report.view import View
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # names may hold dollar signs
+    "text.usetex": False,
+    "font.size": 8.5,
+    "axes.titlesize": 9.5,
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "0.92",
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    "savefig.bbox": None,
+}
+GREY = "0.45"
+MOST_PANELS = 24
+MOST_LINES = 8
+_DPI = 150
+# In inches: a panel's plotting area, and the room around it.
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW, _ABOVE, _LEGEND_ROW = 2.9, 2.1, 0.75, 0.2, 0.55, 0.35, 0.19
+_RAMPS = {
+    "target": ["black", "black"],
+    "random": ["#5ec2e8", "#1f6fd0", "#5b21a8"],
+    "weaker": ["#edb120", "#e8590c", "#8c1010"],
+    "epsilon": ["#9ccb3b", "#1f9d55", "#07484d"],
+    "gaussian": ["#f5a3c7", "#d6338a", "#6d1247"],
+    "named": ["#0f9b8e", "#b8860b", "#c2455f", "#667799", "#6b4226"],
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    reading: str
+    figure: Figure
+
+    def saved(self, kind: str) -> bytes:
+        buffer = io.BytesIO()
+        # Without a date, the same results give the same bytes.
+        self.figure.savefig(
+            buffer, format=kind, dpi=_DPI, metadata={"CreationDate": None} if kind == "pdf" else {}
+        )
+        return buffer.getvalue()
+
+
+def dataset_colours(results: xr.Dataset) -> dict[str, Any]:
+    """A hue for each kind of dataset, darker with its level."""
+    kinds = results["kind"].to_series()
+    colours: dict[str, Any] = {}
+    for kind, members in kinds.groupby(kinds.where(kinds.isin(list(_RAMPS)), "named")):
+        ramp = LinearSegmentedColormap.from_list(kind, _RAMPS[kind])
+        shades = np.linspace(0, 1, len(members)) if len(members) > 1 else [0.5]
+        colours |= {name: ramp(shade) for name, shade in zip(members.index, shades, strict=True)}
+    return colours
+
+
+def shortened(name: str, most: int = 26) -> str:
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+class Canvas:
+    """A panel for each group of rows, and for each of `parts` within it."""
+
+    def __init__(self, view: View, rows: pd.DataFrame, by: list[str], parts: int = 1) -> None:
+        groups = list(rows.groupby(by, sort=False))
+        self._groups, self._all = groups[: MOST_PANELS // parts], len(groups)
+        count = len(self._groups) * parts
+        self._columns = min(count, 3) if parts == 3 or (parts == 1 and count != 4) else 2 + 2 * (count > 6)
+        self._rows = math.ceil(count / self._columns)
+        self._colours = dataset_colours(view.results)
+        self._keys: dict[tuple[bool, str], Line2D] = {}
+        self._title = ""
+        self.figure = Figure()
+        self.panels: list[Axes] = []
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        for names, group in self._groups:
+            self._title = ", ".join(shortened(str(name), 44 // len(names)) for name in names)
+            yield group
+
+    def panel(self, x: Scale, x_label: str, y: Scale, y_label: str) -> Axes:
+        axes = self.figure.add_axes((0, 0, 1, 1), xlim=x.limits, ylim=y.limits)
+        room = 40 // len(x.labels)
+        x_labels = [textwrap.fill(shortened(label, 2 * room), max(room, 7)) for label in x.labels]
+        axes.set_xticks(x.ticks, x_labels)
+        axes.set_yticks(y.ticks, y.labels)
+        axes.set_title(self._title)
+        axes.set_xlabel(x_label)
+        axes.set_ylabel(y_label)
+        # Fixed places spare matplotlib from measuring every tick label.
+        axes.xaxis.set_label_coords(0.5, -0.15)
+        axes.yaxis.set_label_coords(-0.19, 0.5)
+        axes.grid(axis="y")
+        self.panels.append(axes)
+        return axes
+
+    def colour(self, dataset: str, keyed: bool = True) -> Any:
+        if keyed:
+            self._keys[False, dataset] = Line2D([], [], color=self._colours[dataset], linewidth=2.5)
+        return self._colours[dataset]
+
+    def key(self, label: str, **style: Any) -> dict[str, Any]:
+        """Explain a style in the legend, and hand it back to draw with."""
+        self._keys[True, label] = Line2D([], [], **{"color": GREY, **style})
+        return style
+
+    def finished(self, title: str, caption: str, reading: str) -> Plot:
+        keys = sorted(self._keys, key=lambda key: key[0])
+        labels = [shortened(label) for _, label in keys]
+        across, down = _LEFT + _WIDTH + _RIGHT, _BELOW + _HEIGHT + _ABOVE
+        width = self._columns * across
+        per_row = max(1, int(width / (0.55 + 0.068 * max(map(len, labels), default=0))))
+        legend = math.ceil(len(keys) / per_row) * _LEGEND_ROW + 0.08
+        height = self._rows * down + legend
+        self.figure.set_size_inches(width, height)
+        for i, axes in enumerate(self.panels):
+            row, column = divmod(i, self._columns)
+            left, bottom = column * across + _LEFT, height - (row + 1) * down + _BELOW
+            axes.set_position((left / width, bottom / height, _WIDTH / width, _HEIGHT / height))
+        if keys:
+            handles = [self._keys[key] for key in keys]
+            self.figure.legend(
+                handles, labels, loc="lower center", ncols=per_row, columnspacing=1.2, borderpad=0
+            )
+        if self._all > len(self._groups):
+            caption += f" Only the first {len(self._groups)} of {self._all} cases are drawn."
+        return Plot(title, caption, reading, self.figure)
+
+
+def band(axes: Axes, x: np.ndarray, y: Scale, seeds: np.ndarray, colour: Any, **style: Any) -> np.ndarray:
+    """The median of `seeds`, (seeds, points), inside their range. Returns where the median is drawn."""
+    by_seed = pd.DataFrame(seeds)
+    median = y(by_seed.median())
+    axes.fill_between(x, y(by_seed.min()), y(by_seed.max()), color=colour, alpha=0.13, linewidth=0)
+    axes.plot(x, median, color=colour, **style)
+    return median

@@ -1,0 +1,131 @@
+"""Figures of curves: FQI's error by round, and learning."""
+
+import numpy as np
+import pandas as pd
+
+from offjax.report import scales
+from offjax.report.canvas import GREY, MOST_LINES, Canvas, Plot, band, shortened
+from offjax.report.view import MIXTURES, View, mixtures, thinned, where
+from offjax.report.words import failures, listed, number, share, span
+
+
+def error_by_round(view: View) -> Plot | None:
+    return _by_round(view, mixtures(where(view.oracle, lead=True)), "FQI error by round")
+
+
+def with_other_features(view: View) -> Plot | None:
+    return _by_round(view, mixtures(where(view.oracle, lead=False)), "FQI error by round, other features")
+
+
+def with_weaker_data(view: View) -> Plot | None:
+    rows = _beside_target(view, view.oracle["kind"] == "weaker")
+    return _by_round(view, rows, "FQI error by round, with weaker policies' data")
+
+
+def with_other_data(view: View) -> Plot | None:
+    kind = view.oracle["kind"]
+    rows = _beside_target(
+        view, ~kind.isin([*MIXTURES, "weaker"]) | (kind == "random") & (view.oracle["alone"] == 1)
+    )
+    return _by_round(view, rows, "FQI error by round, with other sources")
+
+
+def _beside_target(view: View, wanted: pd.Series) -> pd.DataFrame:
+    """The wanted datasets that the headline figure leaves out, with the target's to compare."""
+    rows = view.oracle
+    wanted = wanted & ~rows.index.isin(mixtures(rows).index)
+    return rows[
+        rows["lead"] & rows["task"].isin(rows["task"][wanted]) & (wanted | (rows["kind"] == "target"))
+    ]
+
+
+def _errors_by_round(view: View, name: str, rows: pd.DataFrame) -> np.ndarray:
+    return np.nan_to_num(view.curves(name, rows), nan=np.inf, posinf=np.inf)
+
+
+def _by_round(view: View, rows: pd.DataFrame, title: str) -> Plot | None:
+    rows = where(rows, estimator="fqi")
+    if rows.empty:
+        return None
+    rounds = view.results["round"].values
+    x = scales.linear([0, *rounds])
+    canvas = Canvas(view, rows, ["task", "features"])
+    for panel in canvas:
+        panel = thinned(panel, "dataset", MOST_LINES)
+        curves = _errors_by_round(view, "rmse_by_round", panel)
+        y = scales.errors(curves, panel)
+        axes = canvas.panel(x, "round", y, "RMSE at the oracle ridge")
+        notes = 0
+        for dataset, seeds in panel.groupby("dataset", sort=False):
+            colour = canvas.colour(dataset)
+            band(axes, x(rounds), y, curves[panel["dataset"] == dataset], colour)
+            if seeds["failed"].any():
+                note = f"{shortened(dataset)}: {failures(seeds['status'])}"
+                place = 0.02, 0.9 - 0.07 * notes
+                axes.text(*place, note, color=colour, size=7.5, transform=axes.transAxes)
+                notes += 1
+    caption = "Median and range over seeds, each dataset at its oracle ridge, which needs the truth."
+    return canvas.finished(
+        title, caption, f"{worst_against_best(rows)} {share(rows['failed'])} fits diverged."
+    )
+
+
+def worst_against_best(rows: pd.DataFrame) -> str:
+    """The task and features in which the choice of dataset matters most."""
+    medians = rows.groupby(["task", "features", "dataset"], sort=False)["error"].median()
+    cases = medians.groupby(["task", "features"], sort=False)
+    task, features = (cases.max() / cases.min()).fillna(1).idxmax()
+    errors = medians.xs((task, features), level=["task", "features"]).sort_values()
+    ends = dict.fromkeys(f"{number(errors.iloc[i])} on {errors.index[i]}" for i in (0, -1))
+    which = f"Datasets differ most in {task}, {features}" if len(cases) > 1 else f"In {task}, {features}"
+    return f"{which}: the median final error is {' and '.join(ends)}."
+
+
+def subset_variance(view: View) -> Plot | None:
+    name = "subset_rmse_by_round"
+    rows = mixtures(where(view.oracle, lead=True, estimator="fqi"))
+    if name not in view.results or rows.empty:
+        return None
+    rows = rows.drop_duplicates(["task", "dataset"])
+    rows = rows[~np.isnan(view.curves(name, rows)).all(axis=(1, 2))]
+    if rows.empty:
+        return None
+    rounds = view.results["round"].values
+    x = scales.linear([0, *rounds])
+    canvas = Canvas(view, rows, ["task", "features"])
+    for panel in canvas:
+        panel = thinned(panel, "dataset", 4)
+        curves = _errors_by_round(view, name, panel)
+        y = scales.errors(curves, panel)
+        axes = canvas.panel(x, "round", y, "RMSE on a 10% subset")
+        for dataset, subsets in zip(panel["dataset"], curves, strict=True):
+            axes.plot(x(rounds), y(subsets.T), color=canvas.colour(dataset), linewidth=0.8, alpha=0.8)
+    final = pd.DataFrame(_errors_by_round(view, name, rows)[..., -1])
+    widest = (final.max(axis=1) / final.min(axis=1)).fillna(1).argmax()
+    cell = rows.iloc[widest]
+    return canvas.finished(
+        "Variance from the data alone",
+        "FQI on disjoint 10% subsets, a line each, with the first seed's policy and features and the oracle "
+        "ridge of the whole dataset.",
+        f"Subsets disagree most on {cell['dataset']} in {cell['task']}: final errors of "
+        f"{span(final.iloc[widest])}, against {number(cell['error'])} on all its data.",
+    )
+
+
+def learning_curves(view: View) -> Plot | None:
+    rows = view.variables("learning_curve", "learning_rows").dropna(subset="learning_curve")
+    if rows.empty:
+        return None
+    canvas = Canvas(view, rows, ["task"])
+    for panel in canvas:
+        returns = panel.pivot(index="seed", columns="snapshot", values="learning_curve")
+        steps = panel.groupby("snapshot")["learning_rows"].median() / 1000
+        x, y = scales.linear([0, *steps]), scales.linear(returns)
+        axes = canvas.panel(x, "environment steps, thousands", y, "mean return")
+        band(axes, x(steps), y, returns.to_numpy(), GREY)
+    last = rows.groupby(["task", "seed"], sort=False)["learning_curve"].last().groupby("task", sort=False)
+    return canvas.finished(
+        "Learning curves",
+        "The return while the target policy trains: median and range over seeds.",
+        f"Final return over seeds: {listed((f'{task} {span(seeds)}' for task, seeds in last), 6)}.",
+    )

@@ -1,0 +1,99 @@
+"""Axes that place any value, infinite ones too, with a few plain ticks.
+
+Matplotlib's own log axes overflow on diverged errors, and their ticks take most of a figure's time.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from offjax.report.view import spread
+from offjax.report.words import number
+
+_MOST_TICKS = 6
+_MOST_DECADES = 16
+_RADIUS_TICKS = np.array([0, 0.9, 0.99, 1, 1.01, 1.1, 2, 10, 100])
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Values beyond the ends are placed on them."""
+
+    warp: Callable[[np.ndarray], np.ndarray]
+    low: float
+    high: float
+    ticks: ArrayLike
+    labels: Sequence[str]
+
+    def __call__(self, values: ArrayLike) -> np.ndarray:
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.clip(self.warp(np.asarray(values)), self.low, self.high)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        margin = 0.04 * (self.high - self.low)
+        return self.low - margin, self.high + margin
+
+
+def _ticked(warp: Callable[[np.ndarray], np.ndarray], ticks: np.ndarray, values: np.ndarray) -> Scale:
+    """A scale from the first tick to the last, whose ends say when values lie beyond them."""
+    labels = [number(tick) for tick in ticks]
+    labels[0] = "≤" * bool(np.any(values < ticks[0])) + labels[0]
+    labels[-1] = "≥" * bool(np.any(values > ticks[-1])) + labels[-1]
+    placed = warp(ticks)
+    return Scale(warp, placed[0], placed[-1], placed, labels)
+
+
+def linear(values: ArrayLike) -> Scale:
+    values = np.asarray(values, float)
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    low, high = finite.min(), finite.max()
+    if high - low <= 1e-2 * abs(high):
+        low, high = low - (abs(low) or 1) / 20, high + (abs(high) or 1) / 20
+    ticks = MaxNLocator(_MOST_TICKS - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
+    return _ticked(np.positive, np.asarray(ticks), values)
+
+
+def log(values: ArrayLike, ceiling: float = np.inf) -> Scale:
+    values = np.asarray(values, float)
+    shown = np.log10(np.minimum(values[values > 0], min(ceiling, 1e100)))
+    shown = shown if shown.size else np.zeros(1)
+    high = shown.max() + 1e-9
+    low = max(shown.min(), high - _MOST_DECADES) - 2e-9
+    for leads in [1, 2, 5], [1, 3], [1]:
+        ticks = np.outer(10.0 ** np.arange(np.floor(low), np.ceil(high) + 1), leads).ravel()
+        ticks = ticks[np.searchsorted(ticks, 10**low) - 1 :] if ticks[0] < 10**low else ticks
+        ticks = ticks[: np.searchsorted(ticks, 10**high) + 1]
+        if len(ticks) <= _MOST_TICKS + 1:
+            return _ticked(np.log10, ticks, values)
+    step = -(-(len(ticks) - 1) // _MOST_TICKS)
+    return _ticked(np.log10, ticks[0] * 10.0 ** np.arange(0, len(ticks) + step - 1, step), values)
+
+
+def errors(values: ArrayLike, fits: pd.DataFrame) -> Scale:
+    """A log scale that ends soon after the errors of these cells' sound fits, so that those stay legible."""
+    sound = fits["error"][~fits["failed"]]
+    ceiling = 100 * sound.max() if sound.max() > 0 else 1e6 * max(1, np.min(np.asarray(values)))
+    return log(values, ceiling)
+
+
+def radius(values: ArrayLike) -> Scale:
+    """Stretched around 1, where FQI turns from converging to diverging."""
+    values = np.asarray(values, float)
+    first = np.searchsorted(_RADIUS_TICKS, np.nanmin(values, initial=0.99), side="right") - 1
+    last = np.searchsorted(_RADIUS_TICKS, np.nanmax(values, initial=1.01))
+    return _ticked(lambda r: np.arcsinh((r - 1) / 0.005), _RADIUS_TICKS[first : last + 1], values)
+
+
+def grid(values: ArrayLike) -> Scale:
+    """Evenly spaced, so that 0 has a place. Numbers ascend; names keep their order."""
+    steps = pd.Index(pd.unique(np.asarray(values)))
+    numeric = pd.api.types.is_numeric_dtype(steps)
+    steps = steps.sort_values() if numeric else steps
+    ticks = spread(range(len(steps)), 5 if numeric else len(steps))
+    labels = [number(steps[i]) if numeric else steps[i] for i in ticks]
+    return Scale(steps.get_indexer, -0.5, len(steps) - 0.5, ticks, labels)

@@ -1,0 +1,18 @@
+"""A table of the report."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    caption: str
+    reading: str
+    frame: pd.DataFrame
+
+
+def over_seeds(rows: pd.DataFrame, by: list[str], columns: dict[str, tuple[str, object]]) -> pd.DataFrame:
+    """A row for each group, with a column for each (variable, statistic)."""
+    return rows.groupby(by, sort=False).agg(**columns).reset_index()
