@@ -38,7 +38,8 @@ MOST_PANELS = 24
 MOST_LINES = 8
 _DPI = 150
 # In inches: a panel's plotting area, and the room around it.
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW, _ABOVE, _LEGEND_ROW = 2.9, 2.1, 0.75, 0.2, 0.55, 0.35, 0.19
+_WIDTH, _HEIGHT = 2.9, 2.1
+_LEFT, _RIGHT, _BELOW, _ABOVE, _LEGEND_ROW, _COLOUR_BAR = 0.75, 0.2, 0.55, 0.35, 0.19, 0.7
 _RAMPS = {
     "target": ["black", "black"],
     "random": ["#5ec2e8", "#1f6fd0", "#5b21a8"],
@@ -83,12 +84,15 @@ def shortened(name: str, most: int = 26) -> str:
 class Canvas:
     """A panel for each group of rows, and for each of `parts` within it."""
 
-    def __init__(self, view: View, rows: pd.DataFrame, by: list[str], parts: int = 1) -> None:
+    def __init__(
+        self, view: View, rows: pd.DataFrame, by: list[str], parts: int = 1, colour_bars: bool = False
+    ) -> None:
         groups = list(rows.groupby(by, sort=False))
         self._groups, self._all = groups[: MOST_PANELS // parts], len(groups)
         count = len(self._groups) * parts
-        self._columns = min(count, 3) if parts == 3 or (parts == 1 and count != 4) else 2 + 2 * (count > 6)
+        self._columns = min(count, 3) if parts == 1 and count != 4 else 2 + 2 * (count > 6)
         self._rows = math.ceil(count / self._columns)
+        self._right = _RIGHT + _COLOUR_BAR * colour_bars
         self._colours = dataset_colours(view.results)
         self._keys: dict[tuple[bool, str], Line2D] = {}
         self._title = ""
@@ -129,7 +133,7 @@ class Canvas:
     def finished(self, title: str, caption: str, reading: str) -> Plot:
         keys = sorted(self._keys, key=lambda key: key[0])
         labels = [shortened(label) for _, label in keys]
-        across, down = _LEFT + _WIDTH + _RIGHT, _BELOW + _HEIGHT + _ABOVE
+        across, down = _LEFT + _WIDTH + self._right, _BELOW + _HEIGHT + _ABOVE
         width = self._columns * across
         per_row = max(1, int(width / (0.55 + 0.068 * max(map(len, labels), default=0))))
         legend = math.ceil(len(keys) / per_row) * _LEGEND_ROW + 0.08

@@ -6,7 +6,7 @@ import pandas as pd
 from offjax.report import scales
 from offjax.report.canvas import GREY, MOST_LINES, Canvas, Plot, band, shortened
 from offjax.report.view import MIXTURES, View, mixtures, thinned, where
-from offjax.report.words import failures, listed, number, share, span
+from offjax.report.words import failures, listed, number, share, span, worst_against_best
 
 
 def error_by_round(view: View) -> Plot | None:
@@ -68,17 +68,6 @@ def _by_round(view: View, rows: pd.DataFrame, title: str) -> Plot | None:
     return canvas.finished(
         title, caption, f"{worst_against_best(rows)} {share(rows['failed'])} fits diverged."
     )
-
-
-def worst_against_best(rows: pd.DataFrame) -> str:
-    """The task and features in which the choice of dataset matters most."""
-    medians = rows.groupby(["task", "features", "dataset"], sort=False)["error"].median()
-    cases = medians.groupby(["task", "features"], sort=False)
-    task, features = (cases.max() / cases.min()).fillna(1).idxmax()
-    errors = medians.xs((task, features), level=["task", "features"]).sort_values()
-    ends = dict.fromkeys(f"{number(errors.iloc[i])} on {errors.index[i]}" for i in (0, -1))
-    which = f"Datasets differ most in {task}, {features}" if len(cases) > 1 else f"In {task}, {features}"
-    return f"{which}: the median final error is {' and '.join(ends)}."
 
 
 def subset_variance(view: View) -> Plot | None:

@@ -35,3 +35,14 @@ def failures(status: pd.Series) -> str:
     """Such as "2/5 diverged"; empty when every seed is ok."""
     counts = status[status != "ok"].value_counts()
     return ", ".join(f"{count}/{len(status)} {name}" for name, count in counts.items())
+
+
+def worst_against_best(rows: pd.DataFrame) -> str:
+    """The task and features in which the choice of dataset matters most."""
+    medians = rows.groupby(["task", "features", "dataset"], sort=False)["error"].median()
+    cases = medians.groupby(["task", "features"], sort=False)
+    task, features = (cases.max() / cases.min()).fillna(1).idxmax()
+    errors = medians.xs((task, features), level=["task", "features"]).sort_values()
+    ends = dict.fromkeys(f"{number(errors.iloc[i])} on {errors.index[i]}" for i in (0, -1))
+    which = f"Datasets differ most in {task}, {features}" if len(cases) > 1 else f"In {task}, {features}"
+    return f"{which}: the median final error is {' and '.join(ends)}."
