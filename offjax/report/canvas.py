@@ -30,7 +30,10 @@ STYLE: dict[Any, Any] = {
     "grid.color": "0.92",
     "lines.linewidth": 1.5,
     "lines.markersize": 4.5,
+    "hatch.linewidth": 0.4,
     "legend.frameon": False,
+    "legend.handlelength": 1.6,
+    "legend.handletextpad": 0.5,
     "savefig.bbox": None,
 }
 GREY = "0.45"
@@ -39,7 +42,7 @@ MOST_LINES = 8
 _DPI = 150
 # In inches: a panel's plotting area, and the room around it.
 _WIDTH, _HEIGHT = 2.9, 2.1
-_LEFT, _RIGHT, _BELOW, _ABOVE, _LEGEND_ROW, _COLOUR_BAR = 0.75, 0.2, 0.55, 0.35, 0.19, 0.7
+_LEFT, _RIGHT, _BELOW, _ABOVE, _LEGEND_ROW, _COLOUR_BAR = 0.8, 0.2, 0.55, 0.35, 0.19, 0.7
 _RAMPS = {
     "target": ["black", "black"],
     "random": ["#5ec2e8", "#1f6fd0", "#5b21a8"],
@@ -93,6 +96,7 @@ class Canvas:
         self._columns = min(count, 3) if parts == 1 and count != 4 else 2 + 2 * (count > 6)
         self._rows = math.ceil(count / self._columns)
         self._right = _RIGHT + _COLOUR_BAR * colour_bars
+        self._width = _WIDTH if count > 1 else 1.5 * _WIDTH
         self._colours = dataset_colours(view.results)
         self._keys: dict[tuple[bool, str], Line2D] = {}
         self._title = ""
@@ -106,7 +110,7 @@ class Canvas:
 
     def panel(self, x: Scale, x_label: str, y: Scale, y_label: str) -> Axes:
         axes = self.figure.add_axes((0, 0, 1, 1), xlim=x.limits, ylim=y.limits)
-        room = 40 // len(x.labels)
+        room = int(14 * self._width) // len(x.labels)
         x_labels = [textwrap.fill(shortened(label, 2 * room), max(room, 7)) for label in x.labels]
         axes.set_xticks(x.ticks, x_labels)
         axes.set_yticks(y.ticks, y.labels)
@@ -115,7 +119,7 @@ class Canvas:
         axes.set_ylabel(y_label)
         # Fixed places spare matplotlib from measuring every tick label.
         axes.xaxis.set_label_coords(0.5, -0.15)
-        axes.yaxis.set_label_coords(-0.19, 0.5)
+        axes.yaxis.set_label_coords(-0.57 / self._width, 0.5)
         axes.grid(axis="y")
         self.panels.append(axes)
         return axes
@@ -133,16 +137,16 @@ class Canvas:
     def finished(self, title: str, caption: str, reading: str) -> Plot:
         keys = sorted(self._keys, key=lambda key: key[0])
         labels = [shortened(label) for _, label in keys]
-        across, down = _LEFT + _WIDTH + self._right, _BELOW + _HEIGHT + _ABOVE
+        across, down = _LEFT + self._width + self._right, _BELOW + _HEIGHT + _ABOVE
         width = self._columns * across
-        per_row = max(1, int(width / (0.55 + 0.068 * max(map(len, labels), default=0))))
+        per_row = max(1, int(width / (0.42 + 0.065 * max(map(len, labels), default=0))))
         legend = math.ceil(len(keys) / per_row) * _LEGEND_ROW + 0.08
         height = self._rows * down + legend
         self.figure.set_size_inches(width, height)
         for i, axes in enumerate(self.panels):
             row, column = divmod(i, self._columns)
             left, bottom = column * across + _LEFT, height - (row + 1) * down + _BELOW
-            axes.set_position((left / width, bottom / height, _WIDTH / width, _HEIGHT / height))
+            axes.set_position((left / width, bottom / height, self._width / width, _HEIGHT / height))
         if keys:
             handles = [self._keys[key] for key in keys]
             self.figure.legend(

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from offjax.report import scales
 from offjax.report.canvas import MOST_LINES, Canvas, Plot
-from offjax.report.grids import DIAGNOSTICS, THRESHOLD
+from offjax.report.grids import diagnostic_panels
 from offjax.report.scales import Scale
 from offjax.report.view import View, at_smallest_ridge, thinned, where
 from offjax.report.words import listed, number, share, span
@@ -35,8 +35,9 @@ def error_by_features(view: View) -> Plot | None:
     return canvas.finished(
         "Error by feature map",
         "Median and range over seeds.",
-        f"The lowest median error, counted over tasks, datasets and estimators: "
-        f"{listed(f'{name} in {count}' for name, count in wins.items())}. {share(rows['failed'])} fits failed.",
+        "The lowest median error, counted over tasks, datasets and estimators: "
+        f"{listed(f'{name} in {count}' for name, count in wins.items())}. {share(rows['failed'])} fits "
+        "failed.",
     )
 
 
@@ -49,12 +50,9 @@ def diagnostics_by_features(view: View) -> Plot | None:
     canvas = Canvas(view, rows, ["task"], parts=2)
     for panel in canvas:
         panel = thinned(panel, "dataset", MOST_LINES)
-        for value, scale, label in DIAGNOSTICS:
-            x, y = scales.grid(panel["features"]), scale(panel[value])
-            axes = canvas.panel(x, "", y, label)
+        x = scales.grid(panel["features"])
+        for value, axes, y in diagnostic_panels(canvas, panel, x, ""):
             _dots(canvas, axes, _ranges(panel, value), x, y)
-            if value == "spectral_radius":
-                axes.axhline(y(1), **canvas.key("radius 1", **THRESHOLD))
     stable = (rows["spectral_radius"] < 1).groupby(rows["features"], sort=False).agg(share)
     return canvas.finished(
         "Diagnostics by feature map",
@@ -79,9 +77,10 @@ def estimates(view: View) -> Plot | None:
     spans = listed(f"{task} {span(values)}" for task, values in sound) or "none"
     return canvas.finished(
         "Estimates",
-        "Each seed's estimate at the ridge chosen from the data. Intervals cover sampling noise only: not the "
-        "bias of the features or the ridge. There is no truth to compare with.",
-        f"Estimates over datasets, feature maps and estimators: {spans}. {share(rows['failed'])} fits failed.",
+        "Each seed's estimate at the ridge chosen from the data. Intervals cover sampling noise only: not "
+        "the bias of the features or the ridge. There is no truth to compare with.",
+        f"Estimates over datasets, feature maps and estimators: {spans}. {share(rows['failed'])} fits "
+        "failed.",
     )
 
 
@@ -92,13 +91,13 @@ def _ranges(rows: pd.DataFrame, value: str) -> pd.DataFrame:
 
 
 def _dots(canvas: Canvas, axes: Axes, rows: pd.DataFrame, x: Scale, y: Scale) -> None:
-    """A dot at `middle` on a bar from `low` to `high`, spaced out within each feature map's place."""
+    """A dot at `middle` on a bar from `low` to `high`, side by side within each feature map."""
     within = rows.groupby("features")
     places = x(rows["features"]) + 0.7 * (
         (within.cumcount() + 0.5) / within["dataset"].transform("size") - 0.5
     )
     colours = np.array([canvas.colour(dataset) for dataset in rows["dataset"]])
-    axes.vlines(places, y(rows["low"]), y(rows["high"]), colours, linewidth=1.2)
+    axes.vlines(places, y(rows["low"]), y(rows["high"]), list(colours), linewidth=1.2)
     for failed, part in rows.groupby("failed"):
         marker = canvas.key("with a failed fit", marker="x", ls="")["marker"] if failed else "o"
         picked = rows["failed"] == failed

@@ -39,9 +39,9 @@ def errors(view: View, estimator: str) -> Sheet | None:
     )
     return Sheet(
         f"{estimator.upper()} error",
-        "RMSE over seeds at the oracle ridge, which needs the truth; failed seeds stay in every statistic. Then "
-        "the ridge that most seeds chose from the data alone, with the medians of each seed's error at its own "
-        "choice and of its regret: that error over the oracle's.",
+        "RMSE over seeds at the oracle ridge, which needs the truth; failed seeds stay in every statistic. "
+        "Then the ridge that most seeds chose from the data alone, with the medians of each seed's error "
+        "at its own choice and of its regret: that error over the oracle's.",
         f"{worst_against_best(rows)} {share(rows['failed'])} fits failed.",
         oracle.merge(chosen, how="left", on=CASE),
     )
@@ -112,8 +112,8 @@ def predicted_divergence(view: View) -> Sheet | None:
     frame["agreement"] = (predicted == diverged).groupby(groups).mean()
     return Sheet(
         "Did the radius predict divergence?",
-        "Every FQI cell. Divergence is judged from the iterates, never from the radius. A radius just above 1 "
-        "can need more rounds than were run.",
+        "Every FQI cell. Divergence is judged from the iterates, never from the radius. A radius just "
+        "above 1 can need more rounds than were run.",
         f"FQI diverged in {share(diverged[predicted])} cells with a radius of 1 or more, and in "
         f"{share(diverged[~predicted])} with a smaller one.",
         frame.reset_index(),
@@ -137,9 +137,9 @@ def diagnostics(view: View) -> Sheet | None:
     leaks = (rows["leak"] > _LEAK) | (rows["start_leak"] > _LEAK)
     return Sheet(
         "Diagnostics",
-        f"Medians over seeds at the smallest ridge, {number(rows['ridge'].iloc[0])}. With a leak, the target "
-        "policy reaches features that the data lacks, and the other numbers can look healthy while the estimate "
-        "is wrong.",
+        f"Medians over seeds at the smallest ridge, {number(rows['ridge'].iloc[0])}. With a leak, the "
+        "target policy reaches features that the data lacks, and the other numbers can look healthy while "
+        "the estimate is wrong.",
         f"{share(leaks)} cells leak, and {share(rows['spectral_radius'] >= 1)} have a radius of 1 or more.",
         over_seeds(rows, CASE, {name: (name, "median") for name in names}),
     )

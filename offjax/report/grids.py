@@ -1,6 +1,6 @@
 """Figures of error and diagnostics along the axes of a sweep's grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from offjax.report.scales import Scale
 from offjax.report.view import CASE, MIXTURES, View, at_smallest_ridge, thinned, where
 from offjax.report.words import listed, number, share, span
 
+RATIO = "random rows per target row"
 NOISES = ("epsilon", "gaussian")
 DIAGNOSTICS = (("spectral_radius", scales.radius, "spectral radius"), ("sigma_min", scales.log, "sigma_min"))
 THRESHOLD: dict[str, Any] = {"color": "#d62728", "lw": 0.8}
@@ -152,6 +153,17 @@ def by_ratio(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.groupby("task")["level"].transform("nunique") > 1]
 
 
+def diagnostic_panels(
+    canvas: Canvas, rows: pd.DataFrame, x: Scale, x_label: str
+) -> Iterator[tuple[str, Axes, Scale]]:
+    for value, scale, label in DIAGNOSTICS:
+        y = scale(rows[value])
+        axes = canvas.panel(x, x_label, y, label)
+        if value == "spectral_radius":
+            axes.axhline(float(y(1)), **canvas.key("radius 1", **THRESHOLD))
+        yield value, axes, y
+
+
 def diagnostics_by_ratio(view: View) -> Plot | None:
     rows = by_ratio(at_smallest_ridge(view.main))
     if rows.empty:
@@ -159,12 +171,8 @@ def diagnostics_by_ratio(view: View) -> Plot | None:
     canvas = Canvas(view, rows, ["task"], parts=2)
     for panel in canvas:
         x = scales.grid(panel["level"])
-        for value, scale, label in DIAGNOSTICS:
-            y = scale(panel[value])
-            axes = canvas.panel(x, "random rows per target row", y, label)
+        for value, axes, y in diagnostic_panels(canvas, panel, x, RATIO):
             _across_datasets(canvas, axes, panel, "features", rows["features"], value, x, y)
-            if value == "spectral_radius":
-                axes.axhline(y(1), **canvas.key("radius 1", **THRESHOLD))
     ends = (where(rows, level=level) for level in (rows["level"].min(), rows["level"].max()))
     reading = listed(
         f"at ratio {end['level'].iloc[0]:g} the radius is {span(end['spectral_radius'])} and the median "
@@ -173,7 +181,8 @@ def diagnostics_by_ratio(view: View) -> Plot | None:
     )
     return canvas.finished(
         "Diagnostics by mixture ratio",
-        f"Median and range over seeds at the smallest ridge, {number(rows['ridge'].iloc[0])}. FQI diverges above "
-        "a radius of 1, and the axis is stretched there. LSTD multiplies noise by up to 1 / sigma_min.",
+        f"Median and range over seeds at the smallest ridge, {number(rows['ridge'].iloc[0])}. FQI diverges "
+        "above a radius of 1, and the axis is stretched there. LSTD multiplies noise by up to 1 / "
+        "sigma_min.",
         f"A{reading[1:]}.",
     )

@@ -49,8 +49,8 @@ def returns(view: View) -> Sheet | None:
     )
     return Sheet(
         "Returns of the policies",
-        "Over seeds. The plain return ends at the time limit. The fraction is of the way from the random policy's "
-        "return to the target's.",
+        "Over seeds. The plain return ends at the time limit. The fraction is of the way from the random "
+        "policy's return to the target's.",
         f"Median returns: {listed(medians, 6) or 'not measured'}.",
         frame,
     )
@@ -80,8 +80,9 @@ def gaps(view: View) -> Sheet | None:
     }
     return Sheet(
         "Can FQI tell the policies apart?",
-        "The gap is the target's discounted return from start states minus the weaker policy's. Medians over seeds, "
-        "at the oracle ridge. A seed tells them apart if its error, with that policy's data added, is below the gap.",
+        "The gap is the target's discounted return from start states minus the weaker policy's. Medians "
+        "over seeds, at the oracle ridge. A seed tells them apart if its error, with that policy's data "
+        "added, is below the gap.",
         f"FQI's error is smaller than the gap in {share(rows['apart'])} cases.",
         over_seeds(rows, ["task", "features", "policy"], columns),
     )

@@ -6,7 +6,7 @@ import pandas as pd
 
 from offjax.report.sheet import Sheet
 from offjax.report.view import View
-from offjax.report.words import listed, number, span
+from offjax.report.words import number, span
 
 
 def scope(view: View) -> str:
@@ -36,9 +36,9 @@ def flags(view: View) -> list[tuple[str, str]]:
         )
     for task, rows in positive("late_end_share"):
         text = (
-            f"{task}: in {len(rows)} of {view.results.sizes['seed']} seeds, {span(100 * rows['late_end_share'])}% "
-            "of the truth's rollouts end after the time limit. The data never shows those ends, so they count "
-            "as estimator error."
+            f"{task}: in {len(rows)} of {view.results.sizes['seed']} seeds, "
+            f"{span(100 * rows['late_end_share'])}% of the truth's rollouts end after the time limit. The "
+            "data never shows those ends, so they count as estimator error."
         )
         found.append(("Late ends", text))
     return found
@@ -49,10 +49,10 @@ def stage_seconds(view: View) -> Sheet | None:
     frame = pd.DataFrame(list(seconds.values()), index=list(seconds), dtype=float)
     if frame.empty:
         return None
-    totals = frame.sum().sort_values(ascending=False)
+    totals = frame.sum()
     return Sheet(
         "Seconds by stage",
         "The time that each task spent in each stage.",
-        f"Longest over all tasks: {listed(f'{stage} {number(total)} s' for stage, total in totals[:2].items())}.",
+        f"The longest stage is {totals.idxmax()}: {number(totals.max())} of {number(totals.sum())} seconds.",
         frame.rename_axis("task").reset_index(),
     )

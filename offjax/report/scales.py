@@ -3,6 +3,7 @@
 Matplotlib's own log axes overflow on diverged errors, and their ticks take most of a figure's time.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from offjax.report.words import number
 
 _MOST_TICKS = 6
 _MOST_DECADES = 16
+_HUGE = 1e100
 _RADIUS_TICKS = np.array([0, 0.9, 0.99, 1, 1.01, 1.1, 2, 10, 100])
 
 
@@ -26,7 +28,7 @@ class Scale:
     warp: Callable[[np.ndarray], np.ndarray]
     low: float
     high: float
-    ticks: ArrayLike
+    ticks: Sequence[float]
     labels: Sequence[str]
 
     def __call__(self, values: ArrayLike) -> np.ndarray:
@@ -42,16 +44,17 @@ class Scale:
 def _ticked(warp: Callable[[np.ndarray], np.ndarray], ticks: np.ndarray, values: np.ndarray) -> Scale:
     """A scale from the first tick to the last, whose ends say when values lie beyond them."""
     labels = [number(tick) for tick in ticks]
-    labels[0] = "≤" * bool(np.any(values < ticks[0])) + labels[0]
-    labels[-1] = "≥" * bool(np.any(values > ticks[-1])) + labels[-1]
+    rounding = 1e-5 * np.abs(ticks)
+    labels[0] = "≤" * bool(np.any(values < ticks[0] - rounding[0])) + labels[0]
+    labels[-1] = "≥" * bool(np.any(values > ticks[-1] + rounding[-1])) + labels[-1]
     placed = warp(ticks)
-    return Scale(warp, placed[0], placed[-1], placed, labels)
+    return Scale(warp, placed[0], placed[-1], placed.tolist(), labels)
 
 
 def linear(values: ArrayLike) -> Scale:
     values = np.asarray(values, float)
-    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-    low, high = finite.min(), finite.max()
+    shown = values[np.abs(values) < _HUGE]
+    low, high = (shown.min(), shown.max()) if shown.size else (0, 0)
     if high - low <= 1e-2 * abs(high):
         low, high = low - (abs(low) or 1) / 20, high + (abs(high) or 1) / 20
     ticks = MaxNLocator(_MOST_TICKS - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
@@ -60,17 +63,17 @@ def linear(values: ArrayLike) -> Scale:
 
 def log(values: ArrayLike, ceiling: float = np.inf) -> Scale:
     values = np.asarray(values, float)
-    shown = np.log10(np.minimum(values[values > 0], min(ceiling, 1e100)))
+    shown = np.log10(np.minimum(values[values > 0], min(ceiling, _HUGE)))
     shown = shown if shown.size else np.zeros(1)
-    high = shown.max() + 1e-9
-    low = max(shown.min(), high - _MOST_DECADES) - 2e-9
-    for leads in [1, 2, 5], [1, 3], [1]:
+    high = shown.max().round(6)
+    low = min(max(shown.min().round(6), high - _MOST_DECADES), high - 0.01)
+    for leads in [1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]:
         ticks = np.outer(10.0 ** np.arange(np.floor(low), np.ceil(high) + 1), leads).ravel()
-        ticks = ticks[np.searchsorted(ticks, 10**low) - 1 :] if ticks[0] < 10**low else ticks
-        ticks = ticks[: np.searchsorted(ticks, 10**high) + 1]
+        powers = np.log10(ticks).round(6)
+        ticks = ticks[np.searchsorted(powers, low, side="right") - 1 : np.searchsorted(powers, high) + 1]
         if len(ticks) <= _MOST_TICKS + 1:
             return _ticked(np.log10, ticks, values)
-    step = -(-(len(ticks) - 1) // _MOST_TICKS)
+    step = math.ceil((len(ticks) - 1) / _MOST_TICKS)
     return _ticked(np.log10, ticks[0] * 10.0 ** np.arange(0, len(ticks) + step - 1, step), values)
 
 
@@ -95,5 +98,9 @@ def grid(values: ArrayLike) -> Scale:
     numeric = pd.api.types.is_numeric_dtype(steps)
     steps = steps.sort_values() if numeric else steps
     ticks = spread(range(len(steps)), 5 if numeric else len(steps))
-    labels = [number(steps[i]) if numeric else steps[i] for i in ticks]
+    labels = [_setting(steps[i]) if numeric else steps[i] for i in ticks]
     return Scale(steps.get_indexer, -0.5, len(steps) - 0.5, ticks, labels)
+
+
+def _setting(value: float) -> str:
+    return number(float(f"{value:.2g}") if value < 0.01 else value)

@@ -1,5 +1,6 @@
 """A table of the report."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -13,6 +14,6 @@ class Sheet:
     frame: pd.DataFrame
 
 
-def over_seeds(rows: pd.DataFrame, by: list[str], columns: dict[str, tuple[str, object]]) -> pd.DataFrame:
+def over_seeds(rows: pd.DataFrame, by: list[str], columns: Mapping[str, tuple[str, object]]) -> pd.DataFrame:
     """A row for each group, with a column for each (variable, statistic)."""
     return rows.groupby(by, sort=False).agg(**columns).reset_index()

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 
 from offjax.report import scales
 from offjax.report.canvas import MOST_LINES, Canvas, Plot
-from offjax.report.grids import DIAGNOSTICS, THRESHOLD, by_ratio
+from offjax.report.grids import DIAGNOSTICS, RATIO, THRESHOLD, by_ratio
 from offjax.report.view import View, thinned, where
-from offjax.report.words import number, share
+from offjax.report.words import number, share, span
 
 _DENSE = 8
 # Beyond this many points, a PDF holds them as an image.
@@ -34,12 +34,13 @@ def error_by_diagnostic(view: View) -> Plot | None:
                     x(points[value]), y(points["error"]), c=canvas.colour(dataset, dataset in keyed), **style
                 )
             if estimator == "fqi":
-                axes.axvline(x(1), **canvas.key("radius 1", **THRESHOLD))
+                axes.axvline(float(x(1)), **canvas.key("radius 1", **THRESHOLD))
     return canvas.finished(
         "Error against the diagnostics",
-        "A point for every cell: all feature maps, datasets, seeds, ridges, sizes and gammas. The diagnostics "
-        "use no true value. The radius axis is stretched around 1.",
-        f"{_either_side_of_one(where(rows, estimator='fqi'))} {_rank_correlation(where(rows, estimator='lstd'))}",
+        "A point for every cell: all feature maps, datasets, seeds, ridges, sizes and gammas. The "
+        "diagnostics use no true value. The radius axis is stretched around 1.",
+        f"{_either_side_of_one(where(rows, estimator='fqi'))} "
+        f"{_rank_correlation(where(rows, estimator='lstd'))}",
     )
 
 
@@ -73,7 +74,7 @@ def phase_map(view: View) -> Plot | None:
         x, y = scales.grid(panel["level"]), scales.grid(panel["ridge"])
         colours = scales.errors(_medians(panel, "error"), panel)
         for estimator, fits in panel.groupby("estimator", sort=False):
-            axes = canvas.panel(x, "random rows per target row", y, "ridge")
+            axes = canvas.panel(x, RATIO, y, "ridge")
             axes.grid(False)
             shades = colours(_medians(fits, "error").droplevel(0).unstack())
             extent = x.low, x.high, y.low, y.high
@@ -90,11 +91,11 @@ def phase_map(view: View) -> Plot | None:
     unstable = points[points >= 1].reset_index()
     reading = f"The median radius is 1 or more at {share(points >= 1)} grid points"
     if not unstable.empty:
-        reading += f", from ratio {number(unstable['level'].min())} up and ridge {number(unstable['ridge'].max())} down"
+        reading += f", with ratios of {span(unstable['level'])} and ridges of {span(unstable['ridge'])}"
     return canvas.finished(
         "Error over ratio and ridge",
-        "The median error over seeds. The contour, where there is one, is where the median spectral radius is "
-        "1; hatching covers its unstable side.",
+        "The median error over seeds. The contour, where there is one, is where the median spectral radius "
+        "is 1; hatching covers its unstable side.",
         f"{reading}. {share(fqi['failed'])} FQI fits diverged.",
     )
 
@@ -108,7 +109,7 @@ def _contour(canvas: Canvas, axes: Axes, radius: np.ndarray) -> None:
     stretched = scale(radius)
     if (radius >= 1).any():
         hatched = axes.contourf(stretched, [scale(1), scale.high + 1], colors="none", hatches=["//"])
-        hatched.set(edgecolor=THRESHOLD["color"], linewidth=0, hatch_linewidth=0.4)
+        hatched.set(edgecolor=THRESHOLD["color"], linewidth=0)
         axes.contour(
             stretched, [scale(1)], colors=canvas.key("radius 1", **THRESHOLD)["color"], linewidths=1.5
         )

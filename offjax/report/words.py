@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 
@@ -12,8 +13,10 @@ def number(value: float) -> str:
         return ""
     if 100 <= abs(value) < 1e5:
         return f"{value:.0f}"
+    if 0 < abs(value) < 1e-3:
+        return np.format_float_scientific(value, 2, trim="-", exp_digits=1).replace(".e", "e")
     digits = 2 - math.floor(math.log10(abs(value - 1))) if 1e-6 < abs(value - 1) < 0.01 else 3
-    return f"{value:.{min(digits, 7)}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+    return f"{value:.{min(digits, 7)}g}".replace("e+0", "e").replace("e+", "e")
 
 
 def span(values: Iterable[float]) -> str:

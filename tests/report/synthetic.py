@@ -95,7 +95,8 @@ def add_policies(out):
 
     out["true_value"] = by_gamma * xr.DataArray([80.0, 90.0, 100.0], dims="state")
     out["true_value_error"] = 0 * out["true_value"]
-    out["late_end_share"] = out["dropped_rows"] = out["weak_target"] = 0 * run
+    for name in "late_end_share", "dropped_rows", "weak_target":
+        out[name] = 0 * run
     out["policy_return"] = run * by_policy(200, 20, 182)
     out["fraction"] = run * by_policy(1, 0, 0.9)
     out["discounted_return"] = by_gamma * by_policy(90, 18, 84.3)
