@@ -34,10 +34,11 @@ class Body:
     reset_noise: float
     normal_velocity_noise: bool = False
     velocity_clip: float = jnp.inf
+    euler_splits: int = 1  # at its model's time step, Euler makes a random Ant die twice as soon
 
 
 BODIES = {
-    "ant": Body("ant.xml", 5, 0.5, lambda q: (q[2] >= 0.2) & (q[2] <= 1), 2, 0.1, True),
+    "ant": Body("ant.xml", 5, 0.5, lambda q: (q[2] >= 0.2) & (q[2] <= 1), 2, 0.1, True, euler_splits=2),
     "halfcheetah": Body("half_cheetah.xml", 5, 0.1, None, 1, 0.1, True),
     "hopper": Body("hopper.xml", 4, 1e-3, lambda q: (q[1] > 0.7) & (abs(q[2]) < 0.2), 1, 5e-3, False, 10),
     "walker2d": Body(
@@ -58,7 +59,8 @@ def locomotion_env(name: str, integrator: str = "euler") -> Env:
     source = load_model(body, integrator)
     with quietly():
         model, blank = mjx.put_model(source), mjx.make_data(source)
-    seconds = body.substeps * float(source.opt.timestep)
+    substeps = body.substeps * (body.euler_splits if integrator == "euler" else 1)
+    seconds = substeps * float(source.opt.timestep)
 
     def observe(pose: Pose) -> jax.Array:
         velocity = jnp.clip(pose.qvel, -body.velocity_clip, body.velocity_clip)
@@ -83,7 +85,7 @@ def locomotion_env(name: str, integrator: str = "euler") -> Env:
 
         # The floor is uniform, and float32 loses the step's few millimetres far from the origin.
         centred = pose._replace(qpos=pose.qpos.at[: body.hidden].set(0))
-        after, _ = jax.lax.scan(substep, centred, length=body.substeps)
+        after, _ = jax.lax.scan(substep, centred, length=substeps)
         reward = after.qpos[0] / seconds - body.control_cost * jnp.sum(action**2)
         if body.healthy is None:
             return after, observe(after), reward, jnp.bool_(False)
@@ -99,6 +101,7 @@ def load_model(body: Body, integrator: str) -> mujoco.MjModel:
     model.opt.iterations, model.opt.ls_iterations = SOLVER_ITERATIONS, LINE_SEARCH_STEPS
     if integrator == "euler":
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
+        model.opt.timestep /= body.euler_splits
     # Limbs touch the floor but not each other. Only Hopper's model asks for more.
     on_floor = model.geom_bodyid == 0
     model.geom_contype[:], model.geom_conaffinity[:] = ~on_floor, on_floor

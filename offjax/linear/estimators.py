@@ -15,6 +15,7 @@ from jax.scipy.linalg import lu_factor, lu_solve
 
 from offjax.linear.moments import Moments
 from offjax.linear.precision import in_float64
+from offjax.linear.spectra import in_turn
 from offjax.linear.system import System, checked, eigen_system, over_ridges, whiten
 
 if TYPE_CHECKING:
@@ -96,13 +97,13 @@ def solve_lstd(system: System, ridge: Array) -> Fit:
     def solve(ridge: Array) -> Fit:
         scale = system.scale(ridge)
         operator = whiten(system.backup, scale)
-        factors = lu_factor(jax.lax.stop_gradient(eye - operator))
+        factors = in_turn(lu_factor)(jax.lax.stop_gradient(eye - operator))
         singular = ~(_least_gain(factors) > SINGULAR_TOLERANCE * (1 + jnp.abs(operator).max()))
         whitened = jax.lax.custom_linear_solve(
             lambda z: scale * (system.cov @ (scale * z) + ridge * scale * z) - operator @ z,
             scale * system.reward,
-            solve=lambda _, rhs: lu_solve(factors, rhs),
-            transpose_solve=lambda _, rhs: lu_solve(factors, rhs, trans=1),
+            solve=lambda _, rhs: _solve(factors, rhs),
+            transpose_solve=lambda _, rhs: _solve(factors, rhs, trans=1),
         )
         status = _status(system.usable(ridge), singular, Status.SINGULAR)
         return Fit(jnp.where(status == Status.OK, system.basis @ (scale * whitened), jnp.nan), status)
@@ -110,10 +111,14 @@ def solve_lstd(system: System, ridge: Array) -> Fit:
     return over_ridges(solve, ridge)
 
 
+def _solve(factors: tuple[Array, Array], rhs: Array, trans: int = 0) -> Array:
+    return in_turn(lambda factors, rhs: lu_solve(factors, rhs, trans))(factors, rhs)
+
+
 def _least_gain(factors: tuple[Array, Array]) -> Array:
     """The smallest singular value from above, by one step of inverse iteration: sharp when it is tiny."""
-    probe = lu_solve(factors, jnp.sin(1.0 + jnp.arange(len(factors[0]), dtype=float) ** 2), trans=1)
-    return jnp.linalg.norm(probe) / jnp.linalg.norm(lu_solve(factors, probe))
+    probe = _solve(factors, jnp.sin(1.0 + jnp.arange(len(factors[0]), dtype=float) ** 2), trans=1)
+    return jnp.linalg.norm(probe) / jnp.linalg.norm(_solve(factors, probe))
 
 
 def iterate_fqi(system: System, ridge: Array, rounds: int, every: int | None) -> Fit:
@@ -159,4 +164,4 @@ def _diverged(steps: Float[Array, "rounds ridge"]) -> Array:
 
 
 def _status(usable: Array, failed: Array, failure: Status) -> Array:
-    return jnp.where(usable, failed * int(failure), int(Status.NOT_FINITE)).astype(jnp.int32)
+    return jnp.where(usable, jnp.where(failed, int(failure), 0), int(Status.NOT_FINITE)).astype(jnp.int32)

@@ -70,6 +70,11 @@ def moments(
     >>> m.cov.item(), m.cross.item(), m.count.item()
     (5.0, 2.0, 2.0)
     """
+    chunk = CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK_ROWS
+    return _sum_rows(checked_rows(phi, next_phi, reward, terminated, weight), chunk=chunk)
+
+
+def checked_rows(phi: Any, next_phi: Any, reward: Any, terminated: Any, weight: Any) -> tuple[Any, ...]:
     x, y, r, ended, w = map(as_array, (phi, next_phi, reward, terminated, weight))
     if x.ndim != 2 or y.shape != x.shape:
         raise ValueError(f"phi and next_phi must share a shape (rows, d), but are {x.shape} and {y.shape}")
@@ -78,8 +83,7 @@ def moments(
             raise ValueError(f"{name} must have shape {x.shape[:1]}, one per row, but has {column.shape}")
     if isinstance(w, np.ndarray) and (w < 0).any():
         raise ValueError(f"weight must not be negative, but is {w.min()} in row {w.argmin()}")
-    chunk = CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK_ROWS
-    return _sum_rows((x, y, r, ended, w), chunk=chunk)
+    return x, y, r, ended, w
 
 
 def mix(stacked: Moments, weights: Float[ArrayLike, "*mixtures k"]) -> Moments:

@@ -14,6 +14,7 @@ import numpy as np
 
 from offjax.linear.moments import Moments
 from offjax.linear.precision import as_array
+from offjax.linear.spectra import in_turn
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float64
@@ -58,9 +59,9 @@ def eigen_system(m: Moments, gamma: Array) -> System:
     # A batched decomposition that meets a NaN may fail as a whole.
     cov, backup, reward = (jnp.where(finite, part, 0) for part in (cov, backup, reward))
     # Any fixed basis gives the same theta, and eigh has no gradient at repeated eigenvalues.
-    spectrum, basis = jnp.linalg.eigh(jax.lax.stop_gradient(cov))
-    rotated = (basis.T @ part @ basis for part in (cov, backup))
-    return System(basis, jnp.maximum(spectrum, 0), *rotated, reward @ basis, finite)
+    spectrum, basis = in_turn(jnp.linalg.eigh)(jax.lax.stop_gradient(cov))
+    cov, backup = (basis.T @ part @ basis for part in (cov, backup))
+    return System(basis, jnp.maximum(spectrum, 0), cov, backup, reward @ basis, finite)
 
 
 def whiten(matrix: Array, scale: Array) -> Array:
@@ -68,14 +69,14 @@ def whiten(matrix: Array, scale: Array) -> Array:
 
 
 def over_ridges(compute: Callable[[Array], Any], ridge: Array) -> Any:
-    """Map over a 1-D ridge: at once on an accelerator, in turn on a CPU so that each matrix stays in cache."""
+    """Map over a 1-D ridge: at once on an accelerator, in turn on a CPU to stay in cache."""
     if ridge.ndim == 0:
         return compute(ridge)
     return jax.lax.map(compute, ridge) if jax.default_backend() == "cpu" else jax.vmap(compute)(ridge)
 
 
 def checked(m: Moments, gamma: Any, ridge: Any) -> tuple[Moments, Any, Any]:
-    """The arguments of a kernel as float arrays, refused if wrong in a way that can be seen before tracing."""
+    """A kernel's arguments as float arrays, refused if wrong in a way that shows before tracing."""
     if not isinstance(m, Moments):
         raise TypeError(f"expected Moments, as made by offjax.moments, but got {type(m).__name__}")
     if np.ndim(m.count):
@@ -87,4 +88,5 @@ def checked(m: Moments, gamma: Any, ridge: Any) -> tuple[Moments, Any, Any]:
         raise ValueError(f"gamma must be between 0 and 1, but is {gamma}")
     if isinstance(ridge, np.ndarray) and (ridge < 0).any():
         raise ValueError(f"ridge must not be negative, but is {ridge.min()}")
-    return m, *(x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float) for x in (gamma, ridge))
+    gamma, ridge = (x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float) for x in (gamma, ridge))
+    return m, gamma, ridge

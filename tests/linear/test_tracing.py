@@ -41,7 +41,7 @@ def fits(rows, gamma, ridge):
 
 
 @pytest.mark.parametrize("x64", [False, True])
-@pytest.mark.parametrize(("kernels", "promotion"), [(analyses, "strict"), (fits, "standard")])
+@pytest.mark.parametrize(("kernels", "promotion"), [(analyses, "strict"), (fits, "strict")])
 def test_strict_promotion_and_the_callers_float_type(kernels, promotion, x64):
     with jax.enable_x64(x64), jax.numpy_dtype_promotion(promotion), jax.numpy_rank_promotion("raise"):
         results = jax.tree.leaves(jax.eval_shape(kernels, (*ROWS, np.ones(30, "f4")), 0.9, np.ones(3, "f4")))

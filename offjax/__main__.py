@@ -1,0 +1,3 @@
+from offjax.cli import app
+
+app(prog_name="offjax")

@@ -1,0 +1,16 @@
+"""The `offjax` command: argument parsing and printing only. Commands import their work when they run."""
+
+import typer
+
+from offjax.cli import evaluate, sweep
+
+app = typer.Typer(
+    help="Offline policy evaluation with linear estimators: can this policy's value be estimated from that data?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(sweep.sweep)
+app.command()(sweep.report)
+app.command()(evaluate.evaluate)
