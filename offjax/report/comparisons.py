@@ -23,7 +23,7 @@ def error_by_features(view: View) -> Plot | None:
     canvas = Canvas(view, rows, ["task"], parts=rows["estimator"].nunique())
     for panel in canvas:
         panel = thinned(panel, "dataset", MOST_LINES)
-        x, y = scales.grid(panel["features"]), scales.errors(panel["error"], panel)
+        x, y = scales.grid(panel["features"]), scales.errors(panel["error"], panel["failed"])
         for estimator, fits in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, "", y, f"{estimator.upper()} RMSE at the oracle ridge")
             _dots(canvas, axes, _ranges(fits, "error"), x, y)
@@ -73,6 +73,8 @@ def estimates(view: View) -> Plot | None:
         for estimator, fits in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, "", y, f"{estimator.upper()} estimate of the value")
             _dots(canvas, axes, fits.rename(columns=ends), x, y)
+    if rows["value_low"].notna().any():
+        canvas.key("sampling noise only", marker="|", ms=10, ls="")
     sound = rows[~rows["failed"]].groupby("task", sort=False)["value"]
     spans = listed(f"{task} {span(values)}" for task, values in sound) or "none"
     return canvas.finished(

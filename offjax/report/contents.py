@@ -18,6 +18,7 @@ SECTIONS: dict[str, tuple[Figures, Tables]] = {
     "Error under shift": (
         {
             "error_by_round": rounds.error_by_round,
+            "error_by_round_smallest_ridge": rounds.with_smallest_ridge,
             "error_by_round_weaker": rounds.with_weaker_data,
             "error_by_round_other_sources": rounds.with_other_data,
             "error_by_round_other_features": rounds.with_other_features,

@@ -5,7 +5,7 @@ import pandas as pd
 
 from offjax.report.sheet import Sheet, over_seeds
 from offjax.report.view import CASE, View, at_smallest_ridge, where
-from offjax.report.words import failures, listed, number, share, worst_against_best
+from offjax.report.words import ESTIMATE_DIGITS, failures, listed, number, share, worst_against_best
 
 # Above this, a leak is not rounding.
 _LEAK = 1e-8
@@ -85,11 +85,11 @@ def failed_fits(view: View) -> Sheet | None:
     statuses = pd.get_dummies(rows["status"]).reindex(
         columns=["ok", "diverged", "singular", "not finite"], fill_value=0
     )
-    fits = view.main.groupby("estimator", sort=False)["status"]
+    counts = view.main.groupby("estimator", sort=False)["status"].agg(failures)
     return Sheet(
         "Failed fits",
         "Seeds by status, wherever one failed. Divergence is judged from FQI's iterates.",
-        f"Over all ridges: {listed(f'{name.upper()} {failures(status) or 0}' for name, status in fits)}.",
+        f"Over all ridges: {listed(f'{name.upper()} {count}' for name, count in counts.items() if count)}.",
         statuses.groupby([rows[column] for column in by], sort=False).sum().reset_index(),
     )
 
@@ -158,4 +158,5 @@ def estimates(view: View) -> Sheet | None:
         "At the ridge chosen from the data. Intervals are by jackknife, and cover sampling noise only.",
         f"{interval}. {share(rows['failed'])} fits failed.",
         rows[columns],
+        ESTIMATE_DIGITS,
     )

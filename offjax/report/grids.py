@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from offjax.report import scales
 from offjax.report.canvas import GREY, MOST_LINES, Canvas, Plot, band
 from offjax.report.scales import Scale
-from offjax.report.view import CASE, MIXTURES, View, at_smallest_ridge, thinned, where
+from offjax.report.view import MIXTURES, View, at_smallest_ridge, thinned, where
 from offjax.report.words import listed, number, share, span
 
 RATIO = "random rows per target row"
@@ -28,7 +28,7 @@ def error_by_ridge(view: View, estimator: str) -> Plot | None:
     canvas = Canvas(view, rows, ["task", "features"])
     for panel in canvas:
         panel = thinned(panel, "dataset", MOST_LINES)
-        x, y = scales.grid(panel["ridge"]), scales.errors(panel["error"], panel)
+        x, y = scales.grid(panel["ridge"]), scales.errors(panel["error"], panel["failed"])
         axes = canvas.panel(x, "ridge", y, f"{estimator.upper()} RMSE")
         for dataset, fits in panel.groupby("dataset", sort=False):
             colour = canvas.colour(dataset)
@@ -38,14 +38,13 @@ def error_by_ridge(view: View, estimator: str) -> Plot | None:
             axes.plot(x(oracle.index), oracle, color=colour, **canvas.key("oracle", marker="*", ms=8, ls=""))
             ring = canvas.key("chosen from data", marker="o", ms=10, mfc="none", ls="")
             axes.plot(x(chosen.index), chosen, color=colour, **ring)
-    medians = rows.groupby([*CASE, "ridge"])["error"].median().groupby(CASE)
-    stake = (medians.max() / medians.min()).fillna(1)
+    oracles, failed = (span(where(rows, **{flag: True})["ridge"]) for flag in ("oracle", "failed"))
     return canvas.finished(
         f"{estimator.upper()} error by ridge",
-        "Median and range over seeds. A star marks the oracle ridge, which needs the truth; a ring marks the "
-        "ridge that most seeds chose from the data alone.",
-        f"On the typical dataset the worst ridge has {number(stake.median())} times the error of the best. "
-        f"{share(rows['failed'])} fits failed.",
+        "Median and range over seeds. A star marks the oracle ridge; a ring marks the ridge that most "
+        "seeds chose from the data alone.",
+        f"Over datasets, the oracle ridge is {oracles}. {share(rows['failed'])} fits "
+        f"failed{failed and f', at ridge {failed}'}.",
     )
 
 
@@ -95,7 +94,7 @@ def _error_by_setting(
     canvas = Canvas(view, rows, ["task", "features"], parts=rows["estimator"].nunique())
     for panel in canvas:
         panel = thinned(panel, "dataset", MOST_LINES)
-        x, y = scale(panel[along]), scales.errors(panel["error"], panel)
+        x, y = scale(panel[along]), scales.errors(panel["error"], panel["failed"])
         for estimator, part in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, label, y, f"{estimator.upper()} RMSE at the oracle ridge")
             for dataset, fits in part.groupby("dataset", sort=False):
@@ -122,7 +121,7 @@ def error_by_noise(view: View) -> Plot | None:
     rows = rows.assign(series=rows["kind"] + np.where(rows["alone"], " alone", " with target data"))
     canvas = Canvas(view, rows, ["task", "features"], parts=rows["estimator"].nunique())
     for panel in canvas:
-        x, y = scales.grid(panel["level"]), scales.errors(panel["error"], panel)
+        x, y = scales.grid(panel["level"]), scales.errors(panel["error"], panel["failed"])
         for estimator, part in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, "noise level", y, f"{estimator.upper()} RMSE at the oracle ridge")
             _across_datasets(canvas, axes, part, "series", rows["series"], "error", x, y)

@@ -39,7 +39,11 @@ def write_report(results: xr.Dataset, folder: epath.Path) -> None:
         loader=jinja2.PackageLoader("offjax.report", "."), autoescape=True, trim_blocks=True
     )
     page = templates.get_template("page.html").render(
-        sections=sections, scope=provenance.scope(view), flags=provenance.flags(view), run=results.attrs
+        sections=sections,
+        has_truth=not view.scored.empty,
+        scope=provenance.scope(view),
+        flags=provenance.flags(view),
+        run=results.attrs,
     )
     write_atomically(folder / "report.html", page.encode())
 
@@ -69,7 +73,8 @@ def _write_table(folder: epath.Path, name: str, sheet: Sheet | None) -> dict[str
     return _described(name, sheet) | {
         "columns": [(column, pd.api.types.is_numeric_dtype(kind)) for column, kind in shown.dtypes.items()],
         "rows": [
-            [number(v) if isinstance(v, float) else v for v in row] for row in shown.itertuples(index=False)
+            [number(v, sheet.digits) if isinstance(v, float) else v for v in row]
+            for row in shown.itertuples(index=False)
         ],
         "length": len(sheet.frame),
     }

@@ -8,9 +8,17 @@ from offjax.report.canvas import GREY, MOST_LINES, Canvas, Plot, band, shortened
 from offjax.report.view import MIXTURES, View, mixtures, thinned, where
 from offjax.report.words import failures, listed, number, share, span, worst_against_best
 
+_BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+
 
 def error_by_round(view: View) -> Plot | None:
     return _by_round(view, mixtures(where(view.oracle, lead=True)), "FQI error by round")
+
+
+def with_smallest_ridge(view: View) -> Plot | None:
+    ridge = view.scored["ridge"].min()
+    rows = mixtures(where(view.scored, ridge=ridge))
+    return _by_round(view, rows, "FQI error by round, at the smallest ridge", f"ridge {number(ridge)}")
 
 
 def with_other_features(view: View) -> Plot | None:
@@ -43,7 +51,7 @@ def _errors_by_round(view: View, name: str, rows: pd.DataFrame) -> np.ndarray:
     return np.nan_to_num(view.curves(name, rows), nan=np.inf, posinf=np.inf)
 
 
-def _by_round(view: View, rows: pd.DataFrame, title: str) -> Plot | None:
+def _by_round(view: View, rows: pd.DataFrame, title: str, ridge: str = "the oracle ridge") -> Plot | None:
     rows = where(rows, estimator="fqi")
     if rows.empty:
         return None
@@ -53,8 +61,8 @@ def _by_round(view: View, rows: pd.DataFrame, title: str) -> Plot | None:
     for panel in canvas:
         panel = thinned(panel, "dataset", MOST_LINES)
         curves = _errors_by_round(view, "rmse_by_round", panel)
-        y = scales.errors(curves, panel)
-        axes = canvas.panel(x, "round", y, "RMSE at the oracle ridge")
+        y = scales.errors(curves, panel["failed"])
+        axes = canvas.panel(x, "round", y, f"FQI RMSE at {ridge}")
         notes = 0
         for dataset, seeds in panel.groupby("dataset", sort=False):
             colour = canvas.colour(dataset)
@@ -62,9 +70,9 @@ def _by_round(view: View, rows: pd.DataFrame, title: str) -> Plot | None:
             if seeds["failed"].any():
                 note = f"{shortened(dataset)}: {failures(seeds['status'])}"
                 place = 0.02, 0.9 - 0.07 * notes
-                axes.text(*place, note, color=colour, size=7.5, transform=axes.transAxes)
+                axes.text(*place, note, color=colour, size=7.5, bbox=_BACKING, transform=axes.transAxes)
                 notes += 1
-    caption = "Median and range over seeds, each dataset at its oracle ridge, which needs the truth."
+    caption = f"Median and range over seeds, each dataset at {ridge}."
     return canvas.finished(
         title, caption, f"{worst_against_best(rows)} {share(rows['failed'])} fits diverged."
     )
@@ -85,7 +93,8 @@ def subset_variance(view: View) -> Plot | None:
     for panel in canvas:
         panel = thinned(panel, "dataset", 4)
         curves = _errors_by_round(view, name, panel)
-        y = scales.errors(curves, panel)
+        # Subsets have no status, so one whose error has grown is taken for failed.
+        y = scales.errors(curves, curves[..., -1] > 10 * curves[..., 0])
         axes = canvas.panel(x, "round", y, "RMSE on a 10% subset")
         for dataset, subsets in zip(panel["dataset"], curves, strict=True):
             axes.plot(x(rounds), y(subsets.T), color=canvas.colour(dataset), linewidth=0.8, alpha=0.8)

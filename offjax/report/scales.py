@@ -77,11 +77,11 @@ def log(values: ArrayLike, ceiling: float = np.inf) -> Scale:
     return _ticked(np.log10, ticks[0] * 10.0 ** np.arange(0, len(ticks) + step - 1, step), values)
 
 
-def errors(values: ArrayLike, fits: pd.DataFrame) -> Scale:
-    """A log scale that ends soon after the errors of these cells' sound fits, so that those stay legible."""
-    sound = fits["error"][~fits["failed"]]
-    ceiling = 100 * sound.max() if sound.max() > 0 else 1e6 * max(1, np.min(np.asarray(values)))
-    return log(values, ceiling)
+def errors(values: ArrayLike, failed: ArrayLike) -> Scale:
+    """A log scale that ends soon after the rows that have not failed, so that those stay legible."""
+    values = np.asarray(values, float)
+    sound = np.nanmax(values[~np.asarray(failed)], initial=0)
+    return log(values, 10 * sound if sound > 0 else 1e6 * max(1, values.min()))
 
 
 def radius(values: ArrayLike) -> Scale:

@@ -12,6 +12,7 @@ class Sheet:
     caption: str
     reading: str
     frame: pd.DataFrame
+    digits: int = 3
 
 
 def over_seeds(rows: pd.DataFrame, by: list[str], columns: Mapping[str, tuple[str, object]]) -> pd.DataFrame:

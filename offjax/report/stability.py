@@ -24,7 +24,7 @@ def error_by_diagnostic(view: View) -> Plot | None:
     for panel in canvas:
         for estimator, (value, scale, label) in zip(("fqi", "lstd"), DIAGNOSTICS, strict=True):
             fits = where(panel, estimator=estimator)
-            x, y = scale(fits[value]), scales.errors(fits["error"], fits)
+            x, y = scale(fits[value]), scales.errors(fits["error"], fits["failed"])
             axes = canvas.panel(x, label, y, f"{estimator.upper()} RMSE")
             crowded = len(fits) > _MOST_VECTOR_POINTS
             for (dataset, failed), points in fits.groupby(["dataset", "failed"], sort=False):
@@ -72,7 +72,7 @@ def phase_map(view: View) -> Plot | None:
     canvas = Canvas(view, rows, ["task", "features"], parts=rows["estimator"].nunique(), colour_bars=True)
     for panel in canvas:
         x, y = scales.grid(panel["level"]), scales.grid(panel["ridge"])
-        colours = scales.errors(_medians(panel, "error"), panel)
+        colours = scales.errors(_medians(panel, "error"), _medians(panel, "failed") > 0)
         for estimator, fits in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, RATIO, y, "ridge")
             axes.grid(False)

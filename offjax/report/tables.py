@@ -4,7 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from offjax.report.view import CASE, View, cells, mixtures, thinned, where
-from offjax.report.words import failures, number
+from offjax.report.words import ESTIMATE_DIGITS, failures, number
 
 __all__ = ["cells", "csv_bytes", "summary"]
 
@@ -53,10 +53,7 @@ def _few_cases(main: pd.DataFrame) -> pd.DataFrame:
 
 def _errors(fits: pd.DataFrame) -> dict[str, str]:
     picks = {"oracle": where(fits, oracle=1), "chosen": where(fits, chosen=1)}
-    return {
-        f"error, {name} ridge": _noted(number(seeds["error"].median()), seeds)
-        for name, seeds in picks.items()
-    }
+    return {f"{name} rmse": _noted(number(seeds["error"].median()), seeds) for name, seeds in picks.items()}
 
 
 def _estimate(fits: pd.DataFrame) -> dict[str, str]:
@@ -64,9 +61,10 @@ def _estimate(fits: pd.DataFrame) -> dict[str, str]:
     if seeds.empty:
         return {}
     middle = seeds.iloc[(len(seeds) - 1) // 2]
-    text = number(middle["value"])
-    if pd.notna(middle["value_low"]):
-        text += f" [{number(middle['value_low'])}, {number(middle['value_high'])}]"
+    value, low, high = (
+        number(middle[name], ESTIMATE_DIGITS) for name in ("value", "value_low", "value_high")
+    )
+    text = f"{value} [{low}, {high}]" if low else value
     return {"value [sampling noise only]": _noted(text, seeds)}
 
 

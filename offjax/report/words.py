@@ -6,17 +6,23 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+# An interval's ends often agree in their first three digits.
+ESTIMATE_DIGITS = 5
 
-def number(value: float) -> str:
-    """Three significant digits, and as many more as tell a radius from 1."""
+
+def number(value: float, digits: int = 3) -> str:
+    """Significant digits, and as many more as tell a radius from 1. NaN is blank."""
     if math.isnan(value):
         return ""
-    if 100 <= abs(value) < 1e5:
-        return f"{value:.0f}"
-    if 0 < abs(value) < 1e-3:
-        return np.format_float_scientific(value, 2, trim="-", exp_digits=1).replace(".e", "e")
-    digits = 2 - math.floor(math.log10(abs(value - 1))) if 1e-6 < abs(value - 1) < 0.01 else 3
-    return f"{value:.{min(digits, 7)}g}".replace("e+0", "e").replace("e+", "e")
+    if 0 < abs(value) < 1e-3 or abs(value) >= 1e5:
+        return (
+            np.format_float_scientific(value, digits - 1, trim="-", exp_digits=1)
+            .replace("+", "")
+            .replace(".e", "e")
+        )
+    if 1e-6 < abs(value - 1) < 0.01:
+        digits = max(digits, 1 - math.floor(math.log10(abs(value - 1))))
+    return f"{value:.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
 def span(values: Iterable[float]) -> str:

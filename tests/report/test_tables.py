@@ -41,13 +41,13 @@ def test_summary_gives_medians_and_counts_diverged_seeds():
     summary = tables.summary(results).set_index("dataset")
     assert summary.loc["target"].tolist() == ["pole", "neural", "1.1", "1.65", "0.55", "0.825"]
     # The seeds' errors are infinite, 4.4 and 4.8.
-    assert summary.loc["random-2", "FQI error, oracle ridge"] == "4.8 (1/3 diverged)"
+    assert summary.loc["random-2", "FQI oracle rmse"] == "4.8 (1/3 diverged)"
 
 
 def test_summary_without_truth_gives_estimates():
     summary = tables.summary(synthetic.results(features=("fourier",), datasets=("mine",), truth=False))
-    assert summary["LSTD value [sampling noise only]"].tolist() == ["89.2 [87.2, 91.2]"]
-    assert not any("error" in column for column in summary)
+    assert summary["LSTD value [sampling noise only]"].tolist() == ["89.175 [87.175, 91.175]"]
+    assert not any("rmse" in column for column in summary)
 
 
 def test_summary_of_a_large_run_is_short_and_has_every_task():
