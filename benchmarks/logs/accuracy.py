@@ -2,25 +2,15 @@
 
 import argparse
 import json
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from controllers import controller
-from tasks import BEHAVIOURS, GAMMA, HELD_OUT, TASKS, make_log
+from tasks import BEHAVIOURS, GAMMA, HELD_OUT, LOGS, TASKS, make_log, rival_curve
 
 import offjax
-
-LOGS = Path(tempfile.gettempdir()) / "offjax-benchmark-logs"
-
-
-def rival_curve(python: str, path: Path, *options: str) -> np.ndarray:
-    """Rows of seconds, steps and value."""
-    command = [python, str(Path(__file__).with_name("rival_fqe.py")), str(path), *options]
-    return np.array(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
 
 
 def measure(task: str, index: int, behaviour: str, args: argparse.Namespace) -> dict[str, Any]:
@@ -65,7 +55,7 @@ def summary(rows: pd.DataFrame) -> pd.Series:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(HELD_OUT))
-    parser.add_argument("--controllers", nargs="+", type=int, default=[10, 11, 12])
+    parser.add_argument("--controllers", nargs="+", type=int, default=[20, 21, 22, 23])
     parser.add_argument("--behaviours", nargs="+", choices=BEHAVIOURS, default=BEHAVIOURS)
     parser.add_argument("--rival", metavar="PYTHON", help="also run d3rlpy's FQE with this interpreter")
     parser.add_argument("--seconds", type=float, default=60, help="of CPU for d3rlpy on each log")

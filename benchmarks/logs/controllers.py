@@ -71,6 +71,28 @@ def slippery_grid(rng: np.random.Generator) -> Controller:
     return lambda obs: table[obs.reshape(-1).astype(int)]
 
 
+def hill_car(rng: np.random.Generator) -> Controller:
+    gain, power = rng.uniform([200, 0.5], [2000, 1])
+    return lambda obs: power * np.tanh(gain * obs[:, 1:] + 0.2)
+
+
+def thermostat(rng: np.random.Generator) -> Controller:
+    aim, foresight, sharpness = rng.uniform([-0.5, 0, 1], [1, 0.5, 6])
+
+    def probabilities(obs: np.ndarray) -> np.ndarray:
+        wanted = 1 + aim - obs[:, 0] - foresight * obs[:, 1]
+        gaps = np.square(wanted[:, None] - np.arange(3))
+        odds = np.exp(-sharpness * (gaps - gaps.min(1, keepdims=True)))
+        return odds / odds.sum(1, keepdims=True)
+
+    return probabilities
+
+
+def queues(rng: np.random.Generator) -> Controller:
+    priorities = rng.uniform(0.5, 2, 6)
+    return lambda obs: (priorities * obs[:, :6]).argmax(1)
+
+
 FAMILIES = {
     "cartpole": cartpole,
     "gusty-cartpole": cartpole,
@@ -82,6 +104,9 @@ FAMILIES = {
     "boat": boat,
     "inventory": inventory,
     "slippery-grid": slippery_grid,
+    "hill-car": hill_car,
+    "thermostat": thermostat,
+    "queues": queues,
 }
 
 

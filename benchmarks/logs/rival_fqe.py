@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=1e-3)
     parser.add_argument("--target-every", type=int, default=25)
     parser.add_argument("--batch", type=int, default=100)
+    parser.add_argument("--stop-within", type=float, default=0, help="this share of the true value")
     args = parser.parse_args()
     with contextlib.redirect_stdout(sys.stderr):
         curve = train(args)
@@ -76,6 +77,8 @@ def train(args: argparse.Namespace) -> list[tuple[float, int, float]]:
             fqe.update(dataset.sample_transition_batch(args.batch))
         spent += clock() - began
         curve.append((spent, fqe.grad_step, float(fqe.predict_value(starts, act(starts)).mean())))
+        if abs(curve[-1][2] / log["truth"][0] - 1) < args.stop_within:
+            break
     return curve
 
 

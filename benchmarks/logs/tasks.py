@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import json
+import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from controllers import Controller, controller
 GAMMA = 0.99
 ROWS = 100_000
 BEHAVIOURS = ("half", "noisy", "other", "random")
+LOGS = Path(tempfile.gettempdir()) / "offjax-benchmark-logs"
 Rng = np.random.Generator
 
 
@@ -34,6 +38,7 @@ def _gymnax_step(name: str) -> Callable[..., Any]:
     fields = {
         "CartPole-v1": lambda o: {"x": o[0], "x_dot": o[1], "theta": o[2], "theta_dot": o[3]},
         "MountainCar-v0": lambda o: {"position": o[0], "velocity": o[1]},
+        "MountainCarContinuous-v0": lambda o: {"position": o[0], "velocity": o[1]},
         "Pendulum-v1": lambda o: {"theta": jnp.arctan2(o[1], o[0]), "theta_dot": o[2]},
         "Acrobot-v1": lambda o: {
             "joint_angle1": jnp.arctan2(o[1], o[0]),
@@ -62,6 +67,10 @@ def _classic(name: str, noise: Any = 0.0) -> Callable[..., Any]:
 
 def _upright(rng: Rng, n: int) -> np.ndarray:
     return rng.uniform(-0.05, 0.05, (n, 4))
+
+
+def _in_the_valley(rng: Rng, n: int) -> np.ndarray:
+    return rng.uniform([-0.6, 0], [-0.4, 0], (n, 2))
 
 
 def _angles(*angles: np.ndarray) -> list[np.ndarray]:
@@ -101,6 +110,25 @@ def _slippery_grid(rng: Rng, obs: np.ndarray, action: np.ndarray) -> Any:
     return cell, 1.0 * (cell == 143), np.isin(cell, (41, 75, 104, 143))
 
 
+def _thermostat(rng: Rng, obs: np.ndarray, action: np.ndarray) -> Any:
+    """Keep a room comfortable through a slow radiator, as the weather drifts."""
+    room, radiator, weather = obs.T
+    after = np.stack(
+        [0.85 * room + 0.2 * radiator + 0.1 * weather, 0.6 * radiator + 0.5 * (action - 1), 0.97 * weather], 1
+    )
+    after += rng.normal(0, [0.1, 0.02, 0.25], after.shape)
+    return after, np.exp(-(room**2)) - 0.1 * action, np.zeros(len(obs), bool)
+
+
+def _queues(rng: Rng, obs: np.ndarray, action: np.ndarray) -> Any:
+    """Serve one of six queues, whose arrival rates drift. An overflow ends the episode."""
+    backlog, rates = obs[:, :6], obs[:, 6:]
+    served = np.minimum(backlog, np.eye(6)[action])
+    backlog = backlog - served + rng.exponential(0.05 + 0.17 * rates)
+    rates = np.clip(0.5 + 0.95 * (rates - 0.5) + rng.normal(0, 0.08, rates.shape), 0, 1)
+    return np.hstack([backlog, rates]), served.sum(1), backlog.max(1) > 2.5
+
+
 TUNING = {
     "cartpole": Task(_upright, _classic("CartPole-v1"), 2, 500),
     "gusty-cartpole": Task(_upright, _classic("CartPole-v1", [0, 0.05, 0, 0.15]), 2, 200),
@@ -112,11 +140,7 @@ TUNING = {
         200,
     ),
     "regulator": Task(lambda rng, n: rng.normal(0, 0.5, (n, 6)), _regulator, (3, 1.0), 100),
-}
-HELD_OUT = {
-    "mountain-car": Task(
-        lambda rng, n: rng.uniform([-0.6, 0], [-0.4, 0], (n, 2)), _classic("MountainCar-v0"), 3, 200
-    ),
+    "mountain-car": Task(_in_the_valley, _classic("MountainCar-v0"), 3, 200),
     "acrobot": Task(
         lambda rng, n: np.stack(
             [*_angles(*rng.uniform(-0.1, 0.1, (2, n))), *rng.uniform(-0.1, 0.1, (2, n))], 1
@@ -128,6 +152,11 @@ HELD_OUT = {
     "boat": Task(lambda rng, n: rng.uniform([-1, -1, 0, 0], [-0.8, 1, 0, 0], (n, 4)), _boat, (2, 1.0), 200),
     "inventory": Task(lambda rng, n: rng.uniform([0, -1], [5, 1], (n, 2)), _inventory, 5, 100),
     "slippery-grid": Task(lambda rng, n: np.zeros(n, int), _slippery_grid, 4, 100),
+}
+HELD_OUT = {
+    "hill-car": Task(_in_the_valley, _classic("MountainCarContinuous-v0"), (1, 1.0), 300),
+    "thermostat": Task(lambda rng, n: rng.normal(0, 1, (n, 3)), _thermostat, 3, 200),
+    "queues": Task(lambda rng, n: rng.uniform(0, 1, (n, 12)), _queues, 6, 200),
 }
 TASKS = TUNING | HELD_OUT
 
@@ -203,3 +232,9 @@ def make_log(folder: Path, name: str, index: int, behaviour: str) -> Path:
 @functools.cache
 def _truth(name: str, index: int) -> tuple[float, float]:
     return true_value(TASKS[name], controller(name, index), np.random.default_rng(index))
+
+
+def rival_curve(python: str, path: Path, *options: str) -> np.ndarray:
+    """Rows of seconds, steps and value."""
+    command = [python, str(Path(__file__).with_name("rival_fqe.py")), str(path), *options]
+    return np.array(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))

@@ -143,7 +143,9 @@ def _witnessed(own: Estimate, problem: Problem, target: Target) -> Estimate:
         )
         return dataclasses.replace(own, doubts=(*own.doubts, doubt))
     gap = max(own.disagreement, witness.disagreement, float(abs(own.values[0] - witness.values[0])))
-    return dataclasses.replace(own, disagreement=gap, uncovered=max(own.uncovered, witness.uncovered))
+    return dataclasses.replace(
+        own, disagreement=gap, uncovered=max(own.uncovered, witness.uncovered), shifted=witness.shifted
+    )
 
 
 def _from_logged_returns(problem: Problem, fit: Estimate) -> Estimate:

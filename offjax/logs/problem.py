@@ -76,6 +76,7 @@ class Estimate:
     final_values: np.ndarray  # of the state in which each episode stops
     uncovered: float = 0.0  # share of the target's path
     disagreement: float = 0.0  # distance to the farthest fit that is about as good
+    shifted: bool = False  # whether the fit rests on rows that are not the target's own path
     failure: str | None = None  # why there is no value
     doubts: tuple[str, ...] = ()
     candidates: tuple[dict[str, object], ...] = ()

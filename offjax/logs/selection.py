@@ -129,6 +129,7 @@ class Search:
             ),
             # Whether a user's features extrapolate rightly is for the built-in fit to witness.
             uncovered=unlogged if self.features else max(unlogged, extrapolation),
+            shifted=chosen.weighting != "path",
             failure=FAILURES.get(status),
             doubts=self._instability(whole, chosen.ridge),
         )

@@ -18,6 +18,7 @@ VERDICTS: tuple[Verdict, ...] = ("ok", "doubtful", "unusable")
 TOLERANCE = 0.05  # `ok` claims an error within this share of the value
 SLIVER, MOST = 0.02, 0.5  # of the target's path
 TRUSTED_EPISODES = 10
+SHARED_BIAS = 2.5  # fits on the same shifted rows err by up to this multiple of their spread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,9 +125,11 @@ def _doubts(problem: Problem, estimate: Estimate, value: float, width: float | N
             "Log more episodes, above all of the target."
         )
     # Bias and one standard error must fit within the tolerance together.
-    if estimate.disagreement > allowed - min(width or 0, allowed) / 2:
+    bias = estimate.disagreement * (SHARED_BIAS if estimate.shifted else 1)
+    if bias > allowed - min(width or 0, allowed) / 2:
+        shared = ", and with few episodes that follow the target they may all err alike" * estimate.shifted
         yield (
-            f"Other fits that are about as good differ from this one by up to {estimate.disagreement:.3g}. "
+            f"Fits that are about as good differ from this one by up to {estimate.disagreement:.3g}{shared}. "
             "Try features that suit the task, or more of the target's own data."
         )
     yield from _standing_doubts(problem, estimate)
