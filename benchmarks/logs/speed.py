@@ -119,7 +119,9 @@ def time_command(log: Path, scratch: Path, rival: str | None) -> None:
         began = time.perf_counter()
         found = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
         print(
-            f"offjax evaluate, {state}: {time.perf_counter() - began:.1f} s: {found['verdict']} {found['value']}"
+            f"offjax evaluate, {state}: {time.perf_counter() - began:.1f} s:",
+            found["verdict"],
+            found["value"],
         )
     print(f"true value: {np.load(log)['truth'][0]:.2f}")
     for threads in (1, 2) if rival else ():

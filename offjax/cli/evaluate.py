@@ -78,19 +78,16 @@ def evaluate(
 def _load(spec: str, loader: str, built_in: tuple[str, ...]) -> Any:
     if spec in built_in:
         return spec
-    folder, _, member = (spec, "", "") if Path(spec).is_dir() else spec.rpartition(":")
+    place = spec if Path(spec).is_dir() else spec.rpartition(":")[0]
+    if not place:
+        kinds = ", ".join(built_in)
+        raise InputError(f"{spec!r} is not {kinds}, file.py:function, module:function or a run folder")
     # A package's folder is not a run: `package:function` is an import.
-    if folder and Path(folder).is_dir() and not (Path(folder) / "__init__.py").exists():
+    if Path(place).is_dir() and not Path(place, "__init__.py").exists():
         from offjax.store import trained
 
-        task, _, seed = member.partition("/")
-        if seed and not seed.isdecimal():
-            raise InputError(f"{spec!r} is not of the form RUN_FOLDER:task/seed")
-        return getattr(trained, loader)(folder, task=task or None, seed=int(seed) if seed else None)
-    if not folder:
-        raise InputError(
-            f"{spec!r} is not {', '.join(built_in)}, file.py:function, module:function or a folder"
-        )
+        folder, task, seed = trained.parse_run_spec(spec) or (place, None, None)
+        return getattr(trained, loader)(folder, task=task, seed=seed)
     from offjax.store.spec import load_spec
 
     return load_spec(spec)

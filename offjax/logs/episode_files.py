@@ -1,7 +1,7 @@
 """Minari's and d3rlpy's layouts, which store each episode by itself."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,20 @@ def in_number_order(names: Iterable[Any]) -> list[Any]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)))
 
 
-def read_minari_hdf5(file: Mapping[str, Any]) -> Table:
+def read_minari_hdf5(file: Any) -> Table:
+    import h5py
+
+    def node(name: str, column: str) -> Any:
+        # h5py's high-level look-up costs several times as much as reading a short episode.
+        found = h5py.h5o.open(file.id, f"{name}/{column}".encode())
+        if not isinstance(found, h5py.h5d.DatasetID):
+            return file[name][column]
+        values = np.empty(found.shape, found.dtype)
+        found.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+        return values
+
     names = in_number_order(name for name in file if name.startswith("episode_"))
-    return _join((name, _from_minari(name, _load_group(name, file[name]))) for name in names)
+    return _join((name, _from_minari(name, _load_group(name, node))) for name in names)
 
 
 def read_minari_arrow(folders: Iterable[Path]) -> Table:
@@ -47,9 +58,9 @@ def _load(node: Any) -> np.ndarray:
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1)
 
 
-def _load_group(name: str, group: Mapping[str, Any]) -> Episode:
+def _load_group(name: str, node: Callable[[str, str], Any]) -> Episode:
     try:
-        return {column: _load(group[column]) for column in MINARI_COLUMNS}
+        return {column: _load(node(name, column)) for column in MINARI_COLUMNS}
     except KeyError as error:
         raise InputError(f"{name} lacks one of {', '.join(MINARI_COLUMNS)}") from error
 
@@ -67,8 +78,7 @@ def _load_folder(folder: Path) -> Episode:
 
     parts = in_number_order(folder.glob("part-*"))
     rows = pyarrow.dataset.dataset(parts, format=parts[0].suffix[1:]).to_table()
-    present = set(MINARI_COLUMNS) & set(rows.column_names)
-    episode = _load_group(folder.name, {name: nested(name, rows[name].combine_chunks()) for name in present})
+    episode = _load_group(folder.name, lambda _, name: nested(name, rows[name].combine_chunks()))
     # Every column is padded to the length of the observations.
     return {name: values if name == "observations" else values[:-1] for name, values in episode.items()}
 

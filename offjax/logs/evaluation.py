@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, overload
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from offjax.errors import InputError, unknown
 from offjax.logs.columns import ColumnMap
@@ -63,10 +64,12 @@ def evaluate(  # type: ignore[misc]
     if horizon is not None and gamma**horizon < 1e-12:
         horizon = None  # too far off to count
     problem = Problem(log, float(gamma), horizon, None if starts is None else _starts(starts, log), seed)
-    if not isinstance(policy, Mapping | list | tuple):
-        return judge(problem, _estimate(problem, Target(policy, log, seed), features, ridge))
+    several = isinstance(policy, Mapping | list | tuple)
     targets = {name: Target(one, log, seed) for name, one in _named(policy).items()}
-    return rank(problem, {name: _estimate(problem, one, features, ridge) for name, one in targets.items()})
+    # At these sizes BLAS threads gain nothing, and on a busy machine their waiting triples the time.
+    with threadpool_limits(1, "blas"):
+        estimates = {name: _estimate(problem, target, features, ridge) for name, target in targets.items()}
+    return rank(problem, estimates) if several else judge(problem, *estimates.values())
 
 
 def _check(
@@ -98,7 +101,9 @@ def _starts(starts: Any, log: Log) -> np.ndarray:
     return same_type if log.obs.dtype.kind == "f" or (same_type == given).all() else given
 
 
-def _named(policies: Policies) -> Mapping[str, Policy]:
+def _named(policies: Policy | Policies) -> Mapping[str, Policy]:
+    if not isinstance(policies, Mapping | list | tuple):
+        return {"policy": policies}
     if not policies:
         raise InputError("there is no policy to evaluate")
     if isinstance(policies, Mapping):
