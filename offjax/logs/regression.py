@@ -111,7 +111,7 @@ class Regression:
             raise InputError(
                 f"features must have shape (rows, d) with d at most {MOST_FEATURES}, not {phi.shape}"
             )
-        return phi.reshape(len(phi), -1)
+        return phi.reshape(len(phi), -1).astype(float)
 
 
 @in_float64(widen=False)

@@ -106,3 +106,10 @@ def test_coverage_is_graded_by_the_share_of_the_path(missing, verdict):
 def test_a_state_never_continued_from_takes_the_rest_of_the_path():
     log = log_of(*[(0, 0, 1, 1, ""), (1, 0, 1, 2, "cut")] * 20)
     assert evaluate(log, first_action, 0.9).uncovered == pytest.approx(0.81)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, bool])
+def test_own_features_of_any_type_pass_through_terminations(dtype):
+    log = log_of(*[(0, 0, 1, 1, ""), (1, 0, 1, 2, "end")] * 20)
+    found = evaluate(log, first_action, 0.9, features=lambda obs, _: np.eye(3, dtype=dtype)[obs], ridge=0)
+    assert (found.value, found.uncovered, found.verdict) == (pytest.approx(1.9), 0, "ok")
