@@ -49,7 +49,7 @@ _RAMPS = {
     "weaker": ["#edb120", "#e8590c", "#8c1010"],
     "epsilon": ["#9ccb3b", "#1f9d55", "#07484d"],
     "gaussian": ["#f5a3c7", "#d6338a", "#6d1247"],
-    "named": ["#0f9b8e", "#b8860b", "#c2455f", "#667799", "#6b4226"],
+    "named": ["#b8860b", "#8a94a6", "#0f9b8e", "#9a8fe0", "#6b4226"],
 }
 
 
@@ -93,7 +93,8 @@ class Canvas:
         groups = list(rows.groupby(by, sort=False))
         self._groups, self._all = groups[: MOST_PANELS // parts], len(groups)
         count = len(self._groups) * parts
-        self._columns = min(count, 3) if parts == 1 and count != 4 else 2 + 2 * (count > 6)
+        paired = parts == 2 or count in (4, 2 * rows["task"].nunique())
+        self._columns = (4 if count > 6 else 2) if paired else min(count, 3)
         self._rows = math.ceil(count / self._columns)
         self._right = _RIGHT + _COLOUR_BAR * colour_bars
         self._width = _WIDTH if count > 1 else 1.5 * _WIDTH
@@ -105,7 +106,7 @@ class Canvas:
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         for names, group in self._groups:
-            self._title = ", ".join(shortened(str(name), 44 // len(names)) for name in names)
+            self._title = shortened(", ".join(names), 44)
             yield group
 
     def panel(self, x: Scale, x_label: str, y: Scale, y_label: str) -> Axes:

@@ -7,9 +7,6 @@ from offjax.report.sheet import Sheet, over_seeds
 from offjax.report.view import CASE, View, at_smallest_ridge, where
 from offjax.report.words import ESTIMATE_DIGITS, failures, listed, number, share, worst_against_best
 
-# Above this, a leak is not rounding.
-_LEAK = 1e-8
-
 
 def errors(view: View, estimator: str) -> Sheet | None:
     rows = where(view.oracle, estimator=estimator)
@@ -110,12 +107,15 @@ def predicted_divergence(view: View) -> Sheet | None:
     groups = [rows["task"], rows["features"]]
     frame = outcomes.groupby(groups, sort=False).sum()
     frame["agreement"] = (predicted == diverged).groupby(groups).mean()
+    sides = {"of 1 or more": diverged[predicted], "below 1": diverged[~predicted]}
+    counts = [
+        f"{share(cells)} cells with a radius {side}" for side, cells in sides.items() if not cells.empty
+    ]
     return Sheet(
         "Did the radius predict divergence?",
         "Every FQI cell. Divergence is judged from the iterates, never from the radius. A radius just "
         "above 1 can need more rounds than were run.",
-        f"FQI diverged in {share(diverged[predicted])} cells with a radius of 1 or more, and in "
-        f"{share(diverged[~predicted])} with a smaller one.",
+        f"FQI diverged in {' and in '.join(counts)}.",
         frame.reset_index(),
     )
 
@@ -134,13 +134,13 @@ def diagnostics(view: View) -> Sheet | None:
         "kappa",
     ]
     names += ["rank", "scaled_rank", "leak", "start_leak", "sampled_leverage"]
-    leaks = (rows["leak"] > _LEAK) | (rows["start_leak"] > _LEAK)
     return Sheet(
         "Diagnostics",
         f"Medians over seeds at the smallest ridge, {number(rows['ridge'].iloc[0])}. With a leak, the "
         "target policy reaches features that the data lacks, and the other numbers can look healthy while "
         "the estimate is wrong.",
-        f"{share(leaks)} cells leak, and {share(rows['spectral_radius'] >= 1)} have a radius of 1 or more.",
+        f"{share(rows['leaks'])} cells leak, and {share(rows['spectral_radius'] >= 1)} have a radius of 1 "
+        "or more.",
         over_seeds(rows, CASE, {name: (name, "median") for name in names}),
     )
 

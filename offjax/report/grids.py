@@ -111,7 +111,7 @@ def _trend(rows: pd.DataFrame, along: str) -> str:
     factors = (last / first).dropna().groupby("estimator").median()
     changes = " and ".join(f"{number(factor)} for {name.upper()}" for name, factor in factors.items())
     change = f"multiplies the typical error by {changes}" if changes else "leaves no errors to compare"
-    return f"Taking {along} from {low:g} to {high:g} {change}. {share(rows['failed'])} fits failed."
+    return f"Going from {along} {low:g} to {high:g} {change}. {share(rows['failed'])} fits failed."
 
 
 def error_by_noise(view: View) -> Plot | None:

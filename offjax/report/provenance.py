@@ -5,8 +5,8 @@ import json
 import pandas as pd
 
 from offjax.report.sheet import Sheet
-from offjax.report.view import View
-from offjax.report.words import number, span
+from offjax.report.view import View, where
+from offjax.report.words import listed, number, span
 
 
 def scope(view: View) -> str:
@@ -41,6 +41,13 @@ def flags(view: View) -> list[tuple[str, str]]:
             "data never shows those ends, so they count as estimator error."
         )
         found.append(("Late ends", text))
+    for task, rows in where(view.unscored, leaks=True).groupby("task", sort=False):
+        cases = listed((rows["dataset"] + " with " + rows["features"]).unique())
+        text = (
+            f"{task}: the target policy reaches features that the data lacks, in {cases}. Those estimates "
+            "can be far outside their intervals."
+        )
+        found.append(("Leak", text))
     return found
 
 

@@ -47,6 +47,11 @@ def _beside_target(view: View, wanted: pd.Series) -> pd.DataFrame:
     ]
 
 
+def _round_axis(view: View) -> tuple[scales.Scale, np.ndarray]:
+    rounds = view.results["round"].values
+    return scales.linear([0, *rounds]), rounds
+
+
 def _errors_by_round(view: View, name: str, rows: pd.DataFrame) -> np.ndarray:
     return np.nan_to_num(view.curves(name, rows), nan=np.inf, posinf=np.inf)
 
@@ -55,8 +60,7 @@ def _by_round(view: View, rows: pd.DataFrame, title: str, ridge: str = "the orac
     rows = where(rows, estimator="fqi")
     if rows.empty:
         return None
-    rounds = view.results["round"].values
-    x = scales.linear([0, *rounds])
+    x, rounds = _round_axis(view)
     canvas = Canvas(view, rows, ["task", "features"])
     for panel in canvas:
         panel = thinned(panel, "dataset", MOST_LINES)
@@ -66,15 +70,15 @@ def _by_round(view: View, rows: pd.DataFrame, title: str, ridge: str = "the orac
         notes = 0
         for dataset, seeds in panel.groupby("dataset", sort=False):
             colour = canvas.colour(dataset)
-            band(axes, x(rounds), y, curves[panel["dataset"] == dataset], colour)
+            band(axes, rounds, y, curves[panel["dataset"] == dataset], colour)
             if seeds["failed"].any():
                 note = f"{shortened(dataset)}: {failures(seeds['status'])}"
-                place = 0.02, 0.9 - 0.07 * notes
+                place = 0.02, 0.03 + 0.07 * notes
                 axes.text(*place, note, color=colour, size=7.5, bbox=_BACKING, transform=axes.transAxes)
                 notes += 1
     caption = f"Median and range over seeds, each dataset at {ridge}."
     return canvas.finished(
-        title, caption, f"{worst_against_best(rows)} {share(rows['failed'])} fits diverged."
+        title, caption, f"{worst_against_best(rows)} {share(rows['status'] == 'diverged')} fits diverged."
     )
 
 
@@ -87,8 +91,7 @@ def subset_variance(view: View) -> Plot | None:
     rows = rows[~np.isnan(view.curves(name, rows)).all(axis=(1, 2))]
     if rows.empty:
         return None
-    rounds = view.results["round"].values
-    x = scales.linear([0, *rounds])
+    x, rounds = _round_axis(view)
     canvas = Canvas(view, rows, ["task", "features"])
     for panel in canvas:
         panel = thinned(panel, "dataset", 4)
@@ -97,7 +100,7 @@ def subset_variance(view: View) -> Plot | None:
         y = scales.errors(curves, curves[..., -1] > 10 * curves[..., 0])
         axes = canvas.panel(x, "round", y, "RMSE on a 10% subset")
         for dataset, subsets in zip(panel["dataset"], curves, strict=True):
-            axes.plot(x(rounds), y(subsets.T), color=canvas.colour(dataset), linewidth=0.8, alpha=0.8)
+            axes.plot(rounds, y(subsets.T), color=canvas.colour(dataset), linewidth=0.8, alpha=0.8)
     final = pd.DataFrame(_errors_by_round(view, name, rows)[..., -1])
     widest = (final.max(axis=1) / final.min(axis=1)).fillna(1).argmax()
     cell = rows.iloc[widest]

@@ -64,7 +64,7 @@ def linear(values: ArrayLike) -> Scale:
 def log(values: ArrayLike, ceiling: float = np.inf) -> Scale:
     values = np.asarray(values, float)
     shown = np.log10(np.minimum(values[values > 0], min(ceiling, _HUGE)))
-    shown = shown if shown.size else np.zeros(1)
+    shown = shown if shown.size else np.array([-_MOST_DECADES, 0])
     high = shown.max().round(6)
     low = min(max(shown.min().round(6), high - _MOST_DECADES), high - 0.01)
     for leads in [1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]:

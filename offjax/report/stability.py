@@ -96,7 +96,7 @@ def phase_map(view: View) -> Plot | None:
         "Error over ratio and ridge",
         "The median error over seeds. The contour, where there is one, is where the median spectral radius "
         "is 1; hatching covers its unstable side.",
-        f"{reading}. {share(fqi['failed'])} FQI fits diverged.",
+        f"{reading}. {share(fqi['status'] == 'diverged')} FQI fits diverged.",
     )
 
 

@@ -65,6 +65,8 @@ def _estimate(fits: pd.DataFrame) -> dict[str, str]:
         number(middle[name], ESTIMATE_DIGITS) for name in ("value", "value_low", "value_high")
     )
     text = f"{value} [{low}, {high}]" if low else value
+    if middle["leaks"]:
+        text += " (leak)"
     return {"value [sampling noise only]": _noted(text, seeds)}
 
 

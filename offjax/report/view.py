@@ -16,6 +16,7 @@ CASE = ["task", "features", "dataset"]
 MIXTURES = ("target", "random")
 _LEADING = [*CELL, "rmse", "status", "spectral_radius", "sigma_min"]
 _DESCRIBING = ["kind", "level", "alone"]
+_LEAK = 1e-8  # a larger leak is not rounding
 
 
 def cells(results: xr.Dataset) -> pd.DataFrame:
@@ -54,7 +55,7 @@ def mixtures(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 class View:
-    """Results as frames of cells, each with `error`, `failed` and `lead` columns.
+    """Results as frames of cells, each with `error`, `failed`, `leaks` and `lead` columns.
 
     `error` is NaN only for a task without truth: an estimate that is not finite is infinitely wrong.
     `lead` marks a task's neural features, or else its first feature map.
@@ -70,6 +71,7 @@ class View:
         self.cells = frame.assign(
             error=frame["rmse"].fillna(np.inf).where(has_truth),
             failed=frame["status"] != "ok",
+            leaks=(frame["leak"] > _LEAK) | (frame["start_leak"] > _LEAK),
             lead=frame["features"] == by_task["features"].transform("first").mask(has_neural, "neural"),
         )
         self.judged = self.cells[has_truth]

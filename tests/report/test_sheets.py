@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from report import synthetic
 
-from offjax.report import estimator_tables, policy_tables, provenance
+from offjax.report import estimator_tables, policy_tables, provenance, tables
 from offjax.report.view import View
 
 
@@ -30,7 +30,7 @@ def test_the_radius_is_scored_against_the_status():
     results["status"].loc[{"dataset": "random-1", "ridge": 0.1, "seed": 0, "estimator": "fqi"}] = "diverged"
     sheet = estimator_tables.predicted_divergence(View(results))
     assert sheet.frame.iloc[0, 2:].tolist() == pytest.approx([12, 3, 1, 59, 71 / 75])
-    assert "12 of 15 cells with a radius of 1 or more, and in 1 of 60" in sheet.reading
+    assert "12 of 15 cells with a radius of 1 or more and in 1 of 60" in sheet.reading
 
 
 def test_failed_fits_are_counted_by_ridge():
@@ -57,3 +57,12 @@ def test_flags_name_what_went_wrong():
     assert "b: the target policy of seed 2 " in flags["Weak target"]
     assert "b: 1,200 rows" in flags["Dropped rows"]
     assert "b: in 1 of 3 seeds, 25%" in flags["Late ends"]
+
+
+def test_a_leak_is_flagged_where_no_truth_would_show_it():
+    results = synthetic.results(datasets=("broad", "narrow"), truth=False)
+    results["leak"] = results["leak"].where(results["dataset"] == "broad", 0.01)
+    ((heading, text),) = provenance.flags(View(results))
+    assert heading == "Leak"
+    assert "in narrow with neural; narrow with fourier." in text
+    assert ["leak" in text for text in tables.summary(results).iloc[:, -1]] == [False, True] * 2
