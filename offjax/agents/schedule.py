@@ -18,7 +18,7 @@ class Schedule(Settings):
     lanes: PositiveInt = 16
     updates: PositiveInt = 4
     batch: PositiveInt = 128
-    hidden: tuple[PositiveInt, ...] = Field((100, 100, 100), min_length=1)
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (100, 100, 100)
     learning_rate: PositiveFloat = 1e-3
     anneal: bool = True  # the learning rate falls linearly to zero
     target_rate: Share = 0.05

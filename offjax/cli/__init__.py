@@ -5,7 +5,7 @@ import typer
 from offjax.cli import evaluate, sweep
 
 app = typer.Typer(
-    help="Offline policy evaluation with linear estimators: can this policy's value be estimated from that data?",
+    help="Offline policy evaluation: can this policy's value be estimated from that data?",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

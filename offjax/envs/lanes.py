@@ -33,7 +33,7 @@ class Rows(NamedTuple):
 def start_lanes(env: Env, key: jax.Array, count: int) -> Lanes:
     state, obs = jax.vmap(env.reset)(jax.random.split(key, count))
     # A weakly typed leaf would change type on its first step, and recompile whatever carries it.
-    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), state)
+    state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
     return Lanes(state, obs.astype(jnp.float32), jnp.zeros(count, jnp.int32))
 
 
@@ -48,10 +48,9 @@ def step_lanes(
     )
     obs, reward, age = obs.astype(jnp.float32), reward.astype(jnp.float32), lanes.age + 1
     broken = ~(jnp.isfinite(jnp.concatenate([lanes.obs, obs], 1)).all(1) & jnp.isfinite(reward))
-    terminated = terminated.astype(bool) & ~broken
-    numbers = lanes.obs, action, reward, obs
-    numbers = select(broken, jax.tree.map(jnp.zeros_like, numbers), numbers)
-    rows = Rows(*numbers, terminated, (age >= limit) & ~terminated, broken)
+    terminated = terminated.astype(bool)
+    rows = Rows(lanes.obs, action, reward, obs, terminated, (age >= limit) & ~terminated, broken)
+    rows = select(broken, jax.tree.map(jnp.zeros_like, rows), rows)._replace(broken=broken)
     return select(rows.ended, start_lanes(env, reset_key, count), Lanes(state, obs, age)), rows
 
 

@@ -7,7 +7,7 @@ under study. With Gymnasium's models a state is just positions and velocities, s
 import dataclasses
 import importlib.resources
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,13 +79,13 @@ def locomotion_env(name: str, integrator: str = "euler") -> Env:
     @jax.jit
     @jax.default_matmul_precision("highest")
     def step(_: jax.Array, pose: Pose, action: jax.Array) -> tuple[Pose, jax.Array, jax.Array, jax.Array]:
-        def substep(pose: Pose, _: None) -> tuple[Pose, None]:
+        def substep(_: Any, pose: Pose) -> Pose:
             data = mjx.step(model, blank.replace(ctrl=action, **pose._asdict()))
-            return Pose(data.qpos, data.qvel, data.qacc_warmstart), None
+            return Pose(data.qpos, data.qvel, data.qacc_warmstart)
 
         # The floor is uniform, and float32 loses the step's few millimetres far from the origin.
         centred = pose._replace(qpos=pose.qpos.at[: body.hidden].set(0))
-        after, _ = jax.lax.scan(substep, centred, length=substeps)
+        after = jax.lax.fori_loop(0, substeps, substep, centred)
         reward = after.qpos[0] / seconds - body.control_cost * jnp.sum(action**2)
         if body.healthy is None:
             return after, observe(after), reward, jnp.bool_(False)

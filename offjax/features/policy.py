@@ -52,7 +52,7 @@ class Lens(NamedTuple):
 
     target: Any
     features: Any
-    key: jax.Array
+    key: Any
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Rows are widened to float64 a chunk at a time, so no second copy of the data is ever whole.
 CPU_CHUNK_ROWS = 1024
 ACCELERATOR_CHUNK_ROWS = 65536
+SYMMETRIC_SPLIT = 192
 
 
 @jax.tree_util.register_dataclass
@@ -87,7 +88,7 @@ def checked_rows(phi: Any, next_phi: Any, reward: Any, terminated: Any, weight: 
 
 
 def mix(stacked: Moments, weights: Float[ArrayLike, "*mixtures k"]) -> Moments:
-    """The weighted sum over the leading axis of `stacked`. A part of weight 0 is ignored even if not finite."""
+    """The weighted sum over the leading axis. A part of weight 0 is ignored even if not finite."""
     shares = as_array(weights)
     if not stacked.count.ndim or shares.shape[-1:] != stacked.count.shape[:1]:
         raise ValueError(f"weights {shares.shape} do not match moments stacked as {stacked.count.shape}")
@@ -156,4 +157,14 @@ def products(x: Array, y: Array, r: Array, weight: Array | None) -> Moments:
     wx, wy = (x.T, y.T) if weight is None else ((weight[:, None] * x).T, (weight[:, None] * y).T)
     count = jnp.asarray(len(x), x.dtype) if weight is None else weight.sum()
     with jax.default_matmul_precision("highest"):
-        return Moments(wx @ x, wx @ y, wy @ y, wx @ r, count)
+        return Moments(_symmetric(wx, x), wx @ y, _symmetric(wy, y), wx @ r, count)
+
+
+def _symmetric(left: Array, right: Array) -> Array:
+    """A product known to be symmetric. XLA has no routine that skips the repeated half, so split it."""
+    if len(left) < SYMMETRIC_SPLIT or jax.default_backend() != "cpu":
+        return left @ right
+    half = len(left) // 2
+    corner = left[:half] @ right[:, half:]
+    first, second = (_symmetric(left[part], right[:, part]) for part in (np.s_[:half], np.s_[half:]))
+    return jnp.block([[first, corner], [corner.T, second]])

@@ -79,7 +79,7 @@ def as_array(value: Any) -> Any:
 
 
 def _placed_on_cpu() -> bool:
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     return getattr(device, "platform", device) == "cpu"
 
 

@@ -28,7 +28,7 @@ class Basis(NamedTuple):
 
 
 def add_whitened(total: Moments, basis: Basis, *columns: Any) -> tuple[Moments, jax.Array]:
-    """The device's part: the total with these rows, and their largest mean square in any whitened coordinate."""
+    """The device's part: the new total, and the rows' largest mean square in a whitened coordinate."""
     x, y, r, weight = clean_rows(*columns, dtype=jnp.float32)
     x, y = (jnp.matmul(z, matrix, precision="highest") for z, matrix in zip((x, y), basis, strict=True))
     part = products(x, y, r, weight)
@@ -81,7 +81,7 @@ def zero_moments(batch: int, size: int, dtype: Any) -> Moments:
     return Moments(*zeros)
 
 
-def _whitener(cov: np.ndarray, count: np.ndarray) -> np.ndarray:
+def _whitener(cov: Any, count: Any) -> np.ndarray:
     mean = np.nan_to_num(cov, posinf=0, neginf=0) / np.where(count > 0, count, 1)[:, None, None]
     spectrum, vectors = np.linalg.eigh(mean)
     floor = RANK_TOLERANCE * np.where(spectrum[:, -1:] > 0, spectrum[:, -1:], 1)

@@ -34,7 +34,7 @@ def load_tree(path: epath.Path, like: Any) -> Any:
     leaves = [np.asarray(stored.get(str(i), blank)) for i, blank in enumerate(blanks)]
     if not np.array_equal(stored["checksum"], _checksum(leaves)):
         raise DamagedError(f"the checkpoint {path} is damaged")
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _stored(leaves: list[np.ndarray]) -> dict[str, np.ndarray]:

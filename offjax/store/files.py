@@ -23,6 +23,11 @@ def is_bucket(path: epath.Path) -> bool:
     return "://" in os.fspath(path)
 
 
+def absolute(path: str | os.PathLike[str]) -> epath.Path:
+    place = epath.Path(path)
+    return place if is_bucket(place) else place.expanduser().resolve()
+
+
 def write_atomically(path: epath.Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.parent / f".{path.name}.partial"

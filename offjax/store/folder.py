@@ -37,7 +37,7 @@ def check_format(folder: epath.Path) -> None:
 
 
 def archive_outputs(folder: epath.Path) -> epath.Path:
-    """Move the results aside, with the config that made them. Stages stay, since their keys cannot collide."""
+    """Move the results aside, with their config. Stages stay, since their keys cannot collide."""
     number = 1
     while (kept := folder / "previous" / str(number)).exists():
         number += 1

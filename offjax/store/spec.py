@@ -1,8 +1,7 @@
 """Users' code, named by a SPEC: `file.py:name` or `module:name`."""
 
 import ast
-import hashlib
-import importlib
+import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from offjax.errors import InputError, unknown
+from offjax.store.files import digest
+
+# The neighbours of users' files, as they were when imported.
+_texts: dict[Path, bytes] = {}
 
 
 def load_spec(spec: str) -> Any:
@@ -29,7 +32,11 @@ def source_files(spec: str) -> dict[str, bytes]:
     """The text of the module that `spec` names, and of the modules beside it that it imports, in turn."""
     first = Path(_load(spec.rpartition(":")[0]).__file__ or "")
     package_depth = 0 if ".py:" in spec else spec.count(".") + (first.name == "__init__.py")
-    root, found, waiting = first.parents[package_depth], {}, [first]
+    return _sources(first, first.parents[package_depth])
+
+
+def _sources(first: Path, root: Path) -> dict[str, bytes]:
+    found, waiting = {}, [first]
     while waiting:
         path = waiting.pop()
         if path.is_file() and (name := path.relative_to(root).as_posix()) not in found:
@@ -63,10 +70,11 @@ def _load(place: str) -> ModuleType:
 
 
 def _run_file(path: Path) -> ModuleType:
-    # Compiled from its text, and named by it, so that an edit is never hidden by a cache.
-    source = path.read_bytes()
-    name = f"offjax_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    # Named by its text and its neighbours', so that no cached module hides an edit.
+    sources = _sources(path, path.parent)
+    name, source = f"offjax_user_{digest(str(path), sources)}", sources.pop(path.name)
     if name not in sys.modules:
+        _forget_if_edited(path.parent, sources)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
@@ -75,6 +83,14 @@ def _run_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _forget_if_edited(root: Path, neighbours: dict[str, bytes]) -> None:
+    if any(_texts.get(root / name, text) != text for name, text in neighbours.items()):
+        for name in neighbours:
+            sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+            Path(importlib.util.cache_from_source(str(root / name))).unlink(missing_ok=True)
+    _texts.update({root / name: text for name, text in neighbours.items()})
 
 
 @contextmanager

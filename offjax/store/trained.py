@@ -18,7 +18,7 @@ from offjax.envs.contract import Actions, Box, Discrete
 from offjax.errors import InputError, unknown
 from offjax.features.fourier import Fourier, fourier_features
 from offjax.store.checkpoints import load_tree
-from offjax.store.files import DamagedError, load_arrays, write_atomically
+from offjax.store.files import DamagedError, absolute, load_arrays, write_atomically
 from offjax.store.folder import Shelf, check_format
 
 Folder = str | os.PathLike[str]
@@ -94,7 +94,7 @@ def _plain(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
 
 def _described(folder: Folder, task: str | None, seed: int | None) -> tuple[Shelf, dict[str, Any]]:
-    root = epath.Path(folder).resolve()
+    root = absolute(folder)
     if not (root / "config.toml").exists():
         raise InputError(f"{folder} is not a run folder: it has no config.toml")
     check_format(root)

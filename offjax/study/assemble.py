@@ -65,7 +65,7 @@ def _cells(config: Config, outcomes: Mapping[str, Outcome]) -> xr.Dataset:
         own = [coords["dataset"].index(dataset.name) for dataset in outcome.plan.datasets]
         for (features, seed), table in outcome.cells.items():
             for name, column in table.items():
-                if name == "theta" or not column.size:
+                if not column.size:
                     continue
                 if name not in arrays:
                     arrays[name] = np.full((*shape, *column.shape[4:]), np.nan)
@@ -85,7 +85,7 @@ def _cells(config: Config, outcomes: Mapping[str, Outcome]) -> xr.Dataset:
 
 
 def _choices(results: xr.Dataset) -> dict[str, xr.DataArray]:
-    """The oracle's ridge, which needs the truth; the ridge chosen from data; and the ratio of their errors."""
+    """The oracle's ridge, which needs the truth; the ridge chosen from data; and their errors' ratio."""
     fqi, lstd = (results.sel(estimator=name) for name in ESTIMATORS)
     ridges, position = results.ridge.values, xr.DataArray(np.arange(results.sizes["ridge"]), dims="ridge")
     picks = [

@@ -18,6 +18,7 @@ from offjax.study.rollouts import CHUNK_STEPS
 from offjax.study.solve import mixture_bytes
 from offjax.study.sums import sums_bytes
 from offjax.study.truth import repeats
+from offjax.study.workers import AnyPipeline
 
 # The dataset, its file and the CSV are in memory together at the end.
 RESULT_COPIES = 4
@@ -35,12 +36,12 @@ class Budget(NamedTuple):
         return [
             f"cells            {self.cells:,}",
             f"simulator steps  {self.simulator_steps:,}",
-            f"memory           about {_size(self.memory)} on each device, and {_size(self.results)} for results",
-            f"disk             about {_size(self.disk)}",
+            f"memory           {_size(self.memory)} on each device, {_size(self.results)} for results",
+            f"disk             {_size(self.disk)}",
         ]
 
 
-def budget(pipelines: Sequence[Any]) -> Budget:
+def budget(pipelines: Sequence[AnyPipeline]) -> Budget:
     cells, steps, least, memory, results, disk = zip(*map(_task_budget, pipelines), strict=True)
     bench = pipelines[0].bench
     units = sum(math.ceil(len(bench.config.seeds) / pipeline.width) for pipeline in pipelines)
@@ -72,7 +73,7 @@ def _walk(folder: epath.Path) -> Any:
     return (folder / "checkpoints").walk() if (folder / "checkpoints").exists() else ()
 
 
-def _task_budget(pipeline: Any) -> Budget:
+def _task_budget(pipeline: AnyPipeline) -> Budget:
     bench, trainer, rollouts, sizes = (
         pipeline.bench,
         pipeline.trainer,
@@ -82,7 +83,7 @@ def _task_budget(pipeline: Any) -> Budget:
     config, task, devices, seeds = bench.config, bench.task, bench.devices, len(bench.config.seeds)
     mixtures = len(bench.plan.datasets) * len(config.gamma) * len(config.target_sizes)
     cells = seeds * len(sizes) * mixtures * len(config.ridges) * len(ESTIMATORS)
-    results = cells * 4 * (40 + 2 * max(sizes) + config.rounds // config.every * (1 + config.subsets))
+    results = cells * 4 * (60 + config.rounds // config.every * (1 + config.subsets))
     disk = 2 * results + seeds * len(bench.plan.sources) * sum(
         24 * BLOCKS * d * d + 4 * task.sample * d for d in sizes
     )

@@ -65,7 +65,6 @@ def solve_mixture(
         "heldout_error": jnp.sqrt(jnp.mean(jnp.sum(residual**2, -1), 0, where=in_use)),
         "sampled_leverage": jnp.sqrt((scales**2 @ ((sample @ system.basis) ** 2).T).max(1)),
         "rows": jnp.full_like(ridges, whole.count),
-        "theta": theta[0],
     }
 
 

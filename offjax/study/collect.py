@@ -15,7 +15,7 @@ from offjax.study.bench import Bench
 from offjax.study.config import BLOCKS
 from offjax.study.devices import batches, stacked, unstacked
 from offjax.study.plan import Source, key_for
-from offjax.study.progress import Advance
+from offjax.study.progress import Advance, scaled
 from offjax.study.rollouts import CHUNK_STEPS, Driver, Rollouts
 from offjax.study.sums import new_sums, sums_bytes
 
@@ -50,7 +50,7 @@ def collect(
     width = rollouts.width(every, sum(sums_bytes(one.size) for one in features.values()))
     parts: list[Any] = []
     for batch in batches(jobs, width):
-        ran = _run(rollouts, batch, width, lambda share, n=len(batch): advance(share * n / len(jobs)))
+        ran = _run(rollouts, batch, width, scaled(advance, len(batch) / len(jobs)))
         for (order, index), part in zip(batch, ran, strict=True):
             parts.append(part)
             if index + 1 == jobs_of(order.source):
@@ -69,7 +69,7 @@ def collect(
                 parts = []
 
 
-def _run(rollouts: Rollouts, jobs: Sequence[tuple[Order, int]], width: int, advance: Any) -> list[Any]:
+def _run(rollouts: Rollouts, jobs: Sequence[tuple[Order, int]], width: int, advance: Advance) -> list[Any]:
     bench, subject, steps = rollouts.bench, rollouts.subject, steps_of(rollouts)
     purposes = [(order.seed, "collect", order.source.name, index) for order, index in jobs]
     drivers = [order.driver._replace(key=key_for(*p)) for (order, _), p in zip(jobs, purposes, strict=True)]

@@ -23,6 +23,8 @@ USABLE_MEMORY = 0.7
 ACCELERATOR_WORKERS = 4
 # Jobs whose temporaries are alive at once on an accelerator, in a program that takes them in turn.
 JOBS_IN_FLIGHT = 32
+# Time goes to library matrix products, so harder optimising only makes compiling slower.
+CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +94,8 @@ class Devices:
             return jax.shard_map(on_one_device, mesh=self._mesh, **specs)(args[:split], args[split:])
 
         program.__name__ = getattr(job, "__name__", "program")
-        return jax.jit(program, donate_argnums=(0,) if donate else ())
+        options = CPU_COMPILER_OPTIONS if self.on_cpu else None
+        return jax.jit(program, donate_argnums=(0,) if donate else (), compiler_options=options)
 
     @functools.cached_property
     def _mesh(self) -> Mesh:
@@ -119,5 +122,5 @@ def tree_bytes(tree: Any) -> int:
 
 def unused_gpu() -> bool:
     """Whether this machine has an NVIDIA GPU that JAX cannot use, and the user did not ask for the CPU."""
-    wanted_cpu = jax.config.jax_platforms == "cpu"
+    wanted_cpu = jax.config.values["jax_platforms"] == "cpu"
     return jax.default_backend() == "cpu" and not wanted_cpu and any(Path("/dev").glob("nvidia[0-9]*"))

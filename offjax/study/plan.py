@@ -79,5 +79,5 @@ def _number(value: float) -> str:
 
 
 def key_for(*purpose: str | int) -> np.ndarray:
-    """The data of a JAX key, or a NumPy seed. It depends on its purpose alone, never on what runs beside it."""
+    """The data of a JAX key, or a NumPy seed. It depends on its purpose, never on what runs beside it."""
     return np.frombuffer(hashlib.sha256(repr(purpose).encode()).digest()[:8], "<u4")

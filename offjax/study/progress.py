@@ -17,6 +17,11 @@ SECONDS_BETWEEN_LINES = 10
 Advance = Callable[[float], None]
 
 
+def scaled(advance: Advance, share: float) -> Advance:
+    """For a part that is this share of the work."""
+    return lambda done: advance(done * share)
+
+
 class StoppedError(Exception):
     """The sweep was asked to stop, and this worker has saved what it can."""
 

@@ -8,7 +8,6 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import xarray as xr
@@ -17,7 +16,7 @@ from etils import epath
 from offjax.envs.contract import Box
 from offjax.errors import InputError
 from offjax.report import tables
-from offjax.store.files import is_bucket, write_atomically
+from offjax.store.files import absolute, write_atomically
 from offjax.store.folder import archive_outputs, read_record, write_record
 from offjax.store.lock import locked
 from offjax.store.results import load_results, save_results
@@ -34,7 +33,7 @@ from offjax.study.progress import Progress
 from offjax.study.seeds import Pipeline
 from offjax.study.subject import build_subject
 from offjax.study.tabular import TabularPipeline
-from offjax.study.workers import run_units, stopping_on_signals, units_of
+from offjax.study.workers import AnyPipeline, run_units, stopping_on_signals, units_of
 
 LIBRARIES = (
     "offjax",
@@ -73,13 +72,13 @@ def sweep(
     if out is None and jax.process_count() > 1:
         raise InputError("a sweep on several hosts needs a folder that they all can reach")
     with contextlib.ExitStack() as stack:
-        folder = _absolute(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        folder = absolute(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         return _sweep(config, folder, overwrite, Progress(progress), publish=out is not None)
 
 
 def dry_run(config: Config, out: Folder, overwrite: bool = False) -> Iterator[str]:
     """Lines that say what the sweep would take. It then raises whatever the sweep would be refused for."""
-    folder = _absolute(out)
+    folder = absolute(out)
     resume.check_folder(folder)
     pipelines = _pipelines(
         config if overwrite else resume.joined_config(config, folder), folder, Progress(False)
@@ -130,7 +129,7 @@ _PENDING = ".running.toml"
 
 def _prepare(
     config: Config, folder: epath.Path, overwrite: bool, progress: Progress, held: contextlib.ExitStack
-) -> tuple[list[Any], Budget]:
+) -> tuple[list[AnyPipeline], Budget]:
     """Check everything, take the lock, and only then change the folder."""
     resume.check_folder(folder)
     if existed := folder.exists():
@@ -156,8 +155,8 @@ def _prepare(
     return pipelines, needed
 
 
-def _pipelines(config: Config, folder: epath.Path, progress: Progress) -> list[Any]:
-    pipelines: list[Any] = []
+def _pipelines(config: Config, folder: epath.Path, progress: Progress) -> list[AnyPipeline]:
+    pipelines: list[AnyPipeline] = []
     devices, progress.seeds = Devices(), len(config.seeds)
     with jax.enable_x64(False):
         for name, task in config.task.items():
@@ -175,9 +174,9 @@ def _pipelines(config: Config, folder: epath.Path, progress: Progress) -> list[A
 
 def _finish(
     folder: epath.Path,
-    pipelines: list[Any],
+    pipelines: list[AnyPipeline],
     results: xr.Dataset | None,
-    failures: Any,
+    failures: dict[str, str],
     seconds: float,
     publish: bool,
 ) -> None:
@@ -213,8 +212,3 @@ def _environment() -> dict[str, str]:
 
 def _device_names() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-
-
-def _absolute(out: Folder) -> epath.Path:
-    folder = epath.Path(out)
-    return folder if is_bucket(folder) else folder.expanduser().resolve()

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -90,9 +91,9 @@ class _Solver:
         # A dataset mixes at most the target and the random segments, and datasets come in order.
         self._load = functools.lru_cache(2 + len(RANDOM_SEGMENTS))(self._read)
 
-    def run(self, jobs: list[_Job]) -> Any:
+    def run(self, jobs: list[_Job]) -> Iterator[Arrays]:
         config, devices = self.bench.config, self.devices
-        settings = {"rounds": config.rounds, "every": config.every, "folds": self.folds}
+        settings: Any = {"rounds": config.rounds, "every": config.every, "folds": self.folds}
         kernel = functools.partial(solve_mixture, **settings, at_once=not devices.on_cpu)
         program = self.bench.program("solve", lambda: devices.spread(kernel))
         ridges = max(len(job.ridges) for job in jobs)
@@ -132,7 +133,7 @@ class _Solver:
         table: Any = {name: column[: len(job.ridges)] for name, column in outputs.items()}
         replicates = np.moveaxis(table.pop("replicates"), -1, 0)[: job.blocks]
         with np.errstate(all="ignore"):
-            bounds = interval_from(table["value"], replicates)[1:] if len(replicates) > 1 else None  # type: ignore[arg-type]
+            bounds = interval_from(table["value"], replicates)[1:] if len(replicates) > 1 else None
         for index, name in enumerate(("value_low", "value_high", "standard_error")):
             table[name] = np.full_like(table["value"], np.nan) if bounds is None else bounds[index]
         dropped = sum(self._load(source)["dropped"] for source in job.dataset.weights)

@@ -18,7 +18,7 @@ from offjax.store.trained import Networks, networks_like
 from offjax.study.bench import Bench
 from offjax.study.devices import batches, stacked, tree_bytes, unstacked
 from offjax.study.plan import key_for
-from offjax.study.progress import Advance, StoppedError
+from offjax.study.progress import Advance, StoppedError, scaled
 from offjax.study.rollouts import lane_bytes
 from offjax.study.subject import Subject
 
@@ -32,7 +32,8 @@ class Unfinished(NamedTuple):
 
 class Trainer:
     def __init__(self, bench: Bench, subject: Subject) -> None:
-        assert subject.env and subject.learner
+        assert subject.env
+        assert subject.learner
         self.bench, self.schedule = bench, bench.task.train
         self.name = f"train-{digest(subject.prints['env'], self.schedule)}"
         training, spread = Training(subject.env, self.schedule), bench.devices.spread
@@ -59,13 +60,13 @@ class Trainer:
             for batch in batches(list(group), self.width):
                 _, states, own = zip(*batch, strict=True)
                 share = len(own) / len(seeds) / self.schedule.steps
-                done |= self._train(own, step, states, lambda steps, share=share: advance(steps * share))
+                done |= self._train(own, step, states, scaled(advance, share))
         for seed in seeds:
             self._discard(seed, keep=[])
         return done
 
     def _train(
-        self, seeds: Sequence[int], step: int, states: Sequence[Any], advance: Any
+        self, seeds: Sequence[int], step: int, states: Sequence[Any], advance: Advance
     ) -> dict[int, Networks]:
         put, marks = self.bench.devices.put, self.schedule.snapshot_steps
         keys = put(stacked([key_for(seed, "train") for seed in seeds], self.width))

@@ -11,7 +11,7 @@ from offjax.store.files import Arrays
 from offjax.study.config import horizon
 from offjax.study.devices import batches, stacked, unstacked
 from offjax.study.plan import key_for
-from offjax.study.progress import Advance
+from offjax.study.progress import Advance, scaled
 from offjax.study.rollouts import CHUNK_STEPS, NEVER, Driver, EpisodeRecorder, Rollouts
 
 SURVEY_SAMPLE_ROWS = 4096
@@ -85,7 +85,7 @@ def truth(rollouts: Rollouts, actors: Mapping[int, Sequence[Any]], advance: Adva
     each, found = len(jobs) // len(actors), []
     width = rollouts.width(each)
     for batch in batches(jobs, width):
-        found += _follow(rollouts, batch, width, lambda share, n=len(batch): advance(share * n / len(jobs)))
+        found += _follow(rollouts, batch, width, scaled(advance, len(batch) / len(jobs)))
 
     def gather(own: Sequence[Any]) -> Arrays:
         def joined(jobs: Sequence[Any], parts: int, keep: int) -> Any:
@@ -101,7 +101,7 @@ def truth(rollouts: Rollouts, actors: Mapping[int, Sequence[Any]], advance: Adva
     return {seed: gather(own) for seed, own in zip(actors, batches(found, each), strict=True)}
 
 
-def _follow(rollouts: Rollouts, jobs: Sequence[_Job], width: int, advance: Any) -> list[Any]:
+def _follow(rollouts: Rollouts, jobs: Sequence[_Job], width: int, advance: Advance) -> list[Any]:
     """Each job's first observations, its rewards from there, and whether it ended after the time limit."""
     bench, limit = rollouts.bench, rollouts.env.limit
     within, steps = min(bench.task.truth.within, limit), int(horizon(max(bench.config.gamma)))

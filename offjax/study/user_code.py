@@ -67,8 +67,8 @@ def user_policy(spec: str, actions: Actions, obs: np.ndarray) -> tuple[Policy, s
         wanted = "probabilities that are not negative and sum to 1 in each row"
         valid = out.min() >= 0 and np.allclose(out.sum(1), 1, atol=1e-3)
     else:
-        wanted = f"actions 0 to {actions.n - 1} of shape ({rows},), or probabilities of shape ({rows}, {actions.n})"
-        valid = out.shape == (rows,) and np.isin(out, range(actions.n)).all()
+        wanted = f"actions 0 to {actions.n - 1} of shape ({rows},) or probabilities {rows, actions.n}"
+        valid = out.shape == (rows,) and bool(np.isin(out, range(actions.n)).all())
     if not valid:
         got = f"{_shown(out)} from {out.min():g} to {out.max():g}"
         raise InputError(f"policy {spec}: expected {wanted} for {rows} observations, but got {got}")

@@ -7,23 +7,26 @@ import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
+from threadpoolctl import threadpool_limits
 
 from offjax.errors import InputError
 from offjax.store.files import DamagedError, write_atomically
 from offjax.study.assemble import Outcome
 from offjax.study.devices import batches
-from offjax.study.progress import Progress, StoppedError
+from offjax.study.progress import Progress, StoppedError, scaled
+from offjax.study.seeds import Pipeline
 from offjax.study.solve import solve
+from offjax.study.tabular import TabularPipeline
 
 log = logging.getLogger("offjax")
 
-Unit = tuple[Any, Sequence[int]]
+AnyPipeline = Pipeline | TabularPipeline
+Unit = tuple[AnyPipeline, Sequence[int]]
 
 
-def units_of(pipelines: Sequence[Any]) -> list[Unit]:
+def units_of(pipelines: Sequence[AnyPipeline]) -> list[Unit]:
     return [(one, seeds) for one in pipelines for seeds in batches(one.bench.config.seeds, one.width)]
 
 
@@ -51,7 +54,8 @@ def run_units(units: Sequence[Unit], workers: int) -> tuple[dict[str, Outcome], 
             log.error("%s failed: %s (traceback in %s)", bench.name, failures[bench.name], where)
             return None
 
-    with ThreadPoolExecutor(workers) as pool:
+    # BLAS threads spin while they wait, which makes solving several times slower beside other workers.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
         parts = [future.result() for future in [pool.submit(attempt, unit) for unit in units]]
     outcomes: dict[str, Outcome] = {}
     for (pipeline, _), part in zip(units, parts, strict=True):
@@ -63,7 +67,7 @@ def run_units(units: Sequence[Unit], workers: int) -> tuple[dict[str, Outcome], 
     return outcomes, failures
 
 
-def _run_unit(pipeline: Any, seeds: Sequence[int]) -> Outcome:
+def _run_unit(pipeline: AnyPipeline, seeds: Sequence[int]) -> Outcome:
     bench = pipeline.bench
     for _ in range(len(seeds) * len(bench.plan.sources) * len(pipeline.sizes) + 1):
         materials, facts = pipeline.run(seeds)
@@ -72,11 +76,8 @@ def _run_unit(pipeline: Any, seeds: Sequence[int]) -> Outcome:
             contextlib.suppress(DamagedError),
             bench.progress.stage(bench.name, "solve", len(seeds)) as advance,
         ):
-            share = 1 / len(materials)
-            cells = {
-                (m.features, m.seed): solve(bench, m, lambda done, s=share: advance(done * s))
-                for m in materials
-            }  # type: ignore[misc]
+            each = scaled(advance, 1 / len(materials))
+            cells = {(one.features, one.seed): solve(bench, one, each) for one in materials}
             return Outcome(bench.plan, cells, facts)
     raise OSError(f"files in {bench.folder} keep reading back damaged")
 
