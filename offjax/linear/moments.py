@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Float64, Shaped
 
 # Rows are widened to float64 a chunk at a time, so no second copy of the data is ever whole.
-CPU_CHUNK_ROWS = 1024
+CPU_CHUNK_ROWS = 2048
 ACCELERATOR_CHUNK_ROWS = 65536
 SYMMETRIC_SPLIT = 192
 
@@ -155,6 +155,8 @@ def clean_rows(
 def products(x: Array, y: Array, r: Array, weight: Array | None) -> Moments:
     """The sums of cleaned rows, in the rows' own type."""
     wx, wy = (x.T, y.T) if weight is None else ((weight[:, None] * x).T, (weight[:, None] * y).T)
+    if jax.default_backend() == "cpu":  # its products are faster when the transpose is made first
+        wx, wy = map(jax.lax.optimization_barrier, (wx, wy))
     count = jnp.asarray(len(x), x.dtype) if weight is None else weight.sum()
     with jax.default_matmul_precision("highest"):
         return Moments(_symmetric(wx, x), wx @ y, _symmetric(wy, y), wx @ r, count)

@@ -5,23 +5,26 @@ from numpy.typing import ArrayLike
 
 from offjax.linear.estimators import Status
 
-# Ridges whose held-out error is within this factor of the least count as equally good.
-HELDOUT_SLACK = 2**0.5
+# Ridges whose squared error is within twice the least count as equally good.
+ERROR_SLACK = 2**0.5
+# A radius of exactly 1 can read this far below it.
+RADIUS_MARGIN = 1e-6
 
 
-def choose_fqi_ridge(ridges: ArrayLike, status: ArrayLike, spectral_radius: ArrayLike) -> np.ndarray:
-    """The index of the smallest stable ridge; if none is stable, of the one with the least radius."""
-    radius = np.nan_to_num(np.asarray(spectral_radius), nan=np.inf)
-    stable = (radius < 1) & (np.asarray(status) == Status.OK)
-    return np.where(stable.any(-1), _smallest(ridges, stable), radius.argmin(-1))
+def choose_lstd_ridge(ridges: ArrayLike, status: ArrayLike, error: ArrayLike) -> np.ndarray:
+    """The index of the smallest sound ridge whose projected Bellman `error` is about as small as any."""
+    sound = np.asarray(status) == Status.OK
+    error = np.where(sound & np.isfinite(error), error, np.inf)
+    good = sound & (error <= ERROR_SLACK * error.min(-1, keepdims=True))
+    return np.where(good, ridges, np.inf).argmin(-1)
 
 
-def choose_lstd_ridge(ridges: ArrayLike, status: ArrayLike, heldout_error: ArrayLike) -> np.ndarray:
-    """The index of the smallest solvable ridge that fits held-out blocks about as well as any."""
-    solved = np.asarray(status) == Status.OK
-    error = np.where(solved, np.nan_to_num(np.asarray(heldout_error), nan=np.inf), np.inf)
-    return _smallest(ridges, solved & (error <= HELDOUT_SLACK * error.min(-1, keepdims=True)))
-
-
-def _smallest(ridges: ArrayLike, allowed: np.ndarray) -> np.ndarray:
-    return np.where(allowed, ridges, np.inf).argmin(-1)
+def choose_fqi_ridge(
+    ridges: ArrayLike, status: ArrayLike, spectral_radius: ArrayLike, error: ArrayLike
+) -> np.ndarray:
+    """The same among the stable ridges. If none is stable, the index of the least radius."""
+    radius = np.where(np.isnan(spectral_radius), np.inf, spectral_radius)
+    status = np.where(radius < 1 - RADIUS_MARGIN, status, Status.DIVERGED)
+    return np.where(
+        (status == Status.OK).any(-1), choose_lstd_ridge(ridges, status, error), radius.argmin(-1)
+    )

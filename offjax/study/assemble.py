@@ -86,11 +86,12 @@ def _cells(config: Config, outcomes: Mapping[str, Outcome]) -> xr.Dataset:
 
 def _choices(results: xr.Dataset) -> dict[str, xr.DataArray]:
     """The oracle's ridge, which needs the truth; the ridge chosen from data; and their errors' ratio."""
+    results = results.assign(error=results.target_residual.where(results.alone == 0, results.heldout_error))
     fqi, lstd = (results.sel(estimator=name) for name in ESTIMATORS)
     ridges, position = results.ridge.values, xr.DataArray(np.arange(results.sizes["ridge"]), dims="ridge")
     picks = [
-        choose_fqi_ridge(ridges, fqi.status.values, fqi.spectral_radius.values),
-        choose_lstd_ridge(ridges, lstd.status.values, lstd.heldout_error.values),
+        choose_fqi_ridge(ridges, fqi.status.values, fqi.spectral_radius.values, fqi.error.values),
+        choose_lstd_ridge(ridges, lstd.status.values, lstd.error.values),
     ]
     chosen = xr.DataArray(np.stack(picks, -1), dims=(*CELL[:-1], "estimator"))
     with np.errstate(all="ignore"):

@@ -30,6 +30,7 @@ class StoppedError(Exception):
 class _Stage:
     began: float
     printed: float
+    first: tuple[float, float] | None  # the time and share of the first report, which follows compiling
     bar: Any
     done: float = 0  # in seeds
     seconds: float = 0
@@ -61,11 +62,12 @@ class Progress:
         if self.stop.is_set():
             raise StoppedError
 
-    def seconds(self) -> dict[str, dict[str, float]]:
-        """Time in each stage, compiling included, summed over batches of seeds that may have run at once."""
-        by_task: dict[str, dict[str, float]] = {}
+    def seconds(self, earlier: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+        """`earlier` plus this run's time in each stage, summed over batches that may have run at once."""
+        by_task = {task: dict(stages) for task, stages in earlier.items()}
         for (task, name), stage in self._stages.items():
-            by_task.setdefault(task, {})[name] = round(stage.seconds, 1)
+            stages = by_task.setdefault(task, {})
+            stages[name] = round(stages.get(name, 0) + stage.seconds, 1)
         return by_task
 
     @contextlib.contextmanager
@@ -76,7 +78,7 @@ class Progress:
         with self._lock:
             if (task, name) not in self._stages:
                 bar = self._bars.add_task(f"{task} {name}", total=self.seeds)
-                self._stages[task, name] = _Stage(began, began, bar)
+                self._stages[task, name] = _Stage(began, began, None, bar)
         stage = self._stages[task, name]
 
         def report(share: float) -> None:
@@ -99,6 +101,8 @@ class Progress:
             self._bars.update(stage.bar, completed=stage.done)
         elif finishing and share > 1 - 1e-9:
             self.say(f"{label}: done in {now - stage.began:.1f} s")
-        elif share > 0 and now - stage.printed > SECONDS_BETWEEN_LINES:
-            stage.printed, left = now, (now - stage.began) * max(1 - share, 0) / share
+        elif not stage.first:
+            stage.first = (now, share) if share else None
+        elif share > stage.first[1] and now - stage.printed > SECONDS_BETWEEN_LINES:
+            stage.printed, left = now, (now - stage.first[0]) * max(1 - share, 0) / (share - stage.first[1])
             self.say(f"{label}: {share:.0%}, about {datetime.timedelta(seconds=round(left))} left")

@@ -181,8 +181,13 @@ def _finish(
     publish: bool,
 ) -> None:
     bench = pipelines[0].bench
-    times = {"failures": failures, "seconds": bench.progress.seconds(), "wall_seconds": round(seconds, 1)}
-    write_record(folder, read_record(folder) | times)
+    record = read_record(folder)
+    times = {
+        "failures": failures,
+        "seconds": bench.progress.seconds(record.get("seconds", {})),
+        "wall_seconds": round(record.get("wall_seconds", 0) + seconds, 1),
+    }
+    write_record(folder, record | times)
     if results is None:
         return
     about = {

@@ -22,6 +22,7 @@ from offjax.study.plan import RANDOM_SEGMENTS, Dataset
 from offjax.study.progress import Advance
 
 MOST_RIDGES_AT_ONCE = 16
+MOST_SOURCES = 1 + len(RANDOM_SEGMENTS)  # in one dataset
 
 
 class _Job(NamedTuple):
@@ -88,8 +89,7 @@ class _Solver:
         self.bench, self.material = bench, material
         self.devices = bench.devices.host() if bench.whitened else bench.devices
         self.folds = BLOCKS * bench.config.intervals
-        # A dataset mixes at most the target and the random segments, and datasets come in order.
-        self._load = functools.lru_cache(2 + len(RANDOM_SEGMENTS))(self._read)
+        self._load = functools.lru_cache(MOST_SOURCES + 1)(self._read)
 
     def run(self, jobs: list[_Job]) -> Iterator[Arrays]:
         config, devices = self.bench.config, self.devices
@@ -115,8 +115,11 @@ class _Solver:
         parts = [(weight, self._load(name)) for name, weight in job.dataset.weights.items()]
         fields = [field.name for field in dataclasses.fields(Moments)]
         blocks: Any = [sum(weight * stored[field] for weight, stored in parts) for field in fields]
-        refits = leave_one_out(BLOCKS)[: 1 + self.folds] * (np.arange(BLOCKS) < job.blocks)
-        sample = np.concatenate([stored["sample"] for _, stored in parts])
+        in_use = np.arange(BLOCKS) < job.blocks
+        refits = leave_one_out(BLOCKS)[: 1 + self.folds] * in_use
+        # The target is a dataset's first source, if it is there at all.
+        on_policy: Any = [np.tensordot(in_use * (1.0 - job.dataset.alone), parts[0][1][f], 1) for f in fields]
+        sample = np.concatenate([stored["sample"] for _, stored in parts], dtype=float)
         return Mixture(
             Moments(*blocks),
             np.concatenate([refits, np.eye(self.bench.config.subsets, BLOCKS)]),
@@ -124,9 +127,8 @@ class _Solver:
             np.resize(job.ridges, ridges),
             self.material.states.astype(float),
             self.material.truth[job.gamma],
-            np.resize(sample, ((1 + len(RANDOM_SEGMENTS)) * self.bench.task.sample, sample.shape[1])).astype(
-                float
-            ),
+            np.resize(sample, (MOST_SOURCES * self.bench.task.sample, sample.shape[1])),
+            Moments(*on_policy),
         )
 
     def _table(self, job: _Job, outputs: Arrays) -> Arrays:

@@ -79,9 +79,9 @@ def truth(rollouts: Rollouts, actors: Mapping[int, Sequence[Any]], advance: Adva
             depth = np.random.default_rng(walk).random(lanes)
             jobs.append(_Job(Driver(walk, own[0], NEVER), key_for(seed, "truth", part, repeat), depth))
         for actor, epsilon in _then_random(own):
-            for part in range(start_parts):
-                driver = Driver(key_for(seed, "starts", part), actor, NEVER, epsilon=epsilon)
-                jobs.append(_Job(driver, key_for(seed, "returns", part), np.zeros(lanes)))
+            for part in range(start_parts):  # the survey's episodes, now without the time limit
+                driver = Driver(key_for(seed, "survey", part), actor, NEVER, epsilon=epsilon)
+                jobs.append(_Job(driver, driver.key, np.zeros(lanes)))
     each, found = len(jobs) // len(actors), []
     width = rollouts.width(each)
     for batch in batches(jobs, width):

@@ -1,0 +1,19 @@
+"""Every benchmark, each in a process of its own. Prints the tables of docs/performance.md."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rejax", metavar="PYTHON", help="the interpreter of an environment with rejax")
+    parser.add_argument("--paper", action="store_true", help="also time the whole study; it needs a GPU")
+    options = parser.parse_args()
+    for script, *arguments in (
+        ["kernels.py"],
+        ["training.py", *filter(None, [options.rejax])],
+        ["commands.py", *["paper"] * options.paper],
+        ["logs/speed.py"],
+    ):
+        subprocess.run([sys.executable, Path(__file__).parent / script, *arguments], check=True)

@@ -1,0 +1,87 @@
+"""How near our tasks are to Gymnasium's own, under random actions and under a run folder's trained targets."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+import offjax
+
+THEIRS = {
+    "cartpole": "CartPole-v0",
+    "mountaincar": "MountainCar-v0",
+    "ant": "Ant-v4",
+    "halfcheetah": "HalfCheetah-v4",
+    "hopper": "Hopper-v4",
+    "walker2d": "Walker2d-v4",
+}
+# Random episodes are cut here in both simulators, since a few of Ant's would otherwise take most of the time.
+RANDOM_STEPS = 150
+
+
+def in_offjax(task: str, episodes: int) -> np.ndarray:
+    """The length and return of each random episode."""
+    env = offjax.make_env(task)
+
+    def episode(key: jax.Array) -> jax.Array:
+        def step(carry: Any) -> Any:
+            state, length, total, _ = carry
+            step_key = jax.random.fold_in(key, length)
+            state, _, reward, ended = env.step(step_key, state, env.actions.sample(step_key, 1)[0])
+            return state, length + 1, total + reward, ended
+
+        first = env.reset(jax.random.fold_in(key, RANDOM_STEPS))[0], 0, 0.0, False
+        return jax.numpy.stack(jax.lax.while_loop(lambda c: ~c[3] & (c[1] < RANDOM_STEPS), step, first)[1:3])
+
+    return np.asarray(jax.lax.map(episode, jax.random.split(jax.random.key(0), episodes), batch_size=20))
+
+
+def in_gymnasium(task: str, episodes: int, policy: Callable | None = None) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):
+        env = gymnasium.make(THEIRS[task], max_episode_steps=None if policy else RANDOM_STEPS)
+    env.action_space.seed(0)
+    found = np.zeros((episodes, 2))
+    for episode in range(episodes):
+        (obs, _), over = env.reset(seed=episode), False
+        while not over:
+            action = np.asarray(policy(obs[None]))[0] if policy else env.action_space.sample()
+            shaped = max(-1, obs[0] - 0.5)
+            obs, reward, terminated, truncated, _ = env.step(action)
+            found[episode] += 1, shaped if task == "mountaincar" else reward
+            over = terminated or truncated
+    return found
+
+
+def mean(samples: np.ndarray) -> str:
+    return f"{samples.mean():.1f} ± {samples.std(ddof=1) / len(samples) ** 0.5:.1f}"
+
+
+def main(folders: list[str], episodes: int) -> None:
+    print(
+        "| task | random length | in Gymnasium | random reward a step | in Gymnasium | trained | in Gymnasium |"
+    )
+    print("|---" * 7 + "|")
+    for folder in folders:
+        results = offjax.load_results(folder).isel(seed=0)
+        for task in results.task.values:
+            count = 20 if task == "halfcheetah" else episodes  # it never ends
+            random = in_offjax(task, count), in_gymnasium(task, count)
+            trained = in_gymnasium(task, 20, offjax.load_policy(folder, task))[:, 1]
+            cells = [
+                *(mean(found[:, 0]) for found in random),
+                *(f"{found[:, 1].sum() / found[:, 0].sum():.2f}" for found in random),
+                f"{results.policy_return.sel(task=task, policy='target').item():.1f}",
+                mean(trained),
+            ]
+            print(f"| {task} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", help="run folders of the paper's tasks")
+    parser.add_argument("--episodes", type=int, default=200)
+    main(**vars(parser.parse_args()))
