@@ -1,4 +1,4 @@
-"""How near our tasks are to Gymnasium's own, under random actions and under a run folder's trained targets."""
+"""How near our tasks are to Gymnasium's own, under random actions and under trained targets."""
 
 import argparse
 import warnings
@@ -61,9 +61,8 @@ def mean(samples: np.ndarray) -> str:
 
 
 def main(folders: list[str], episodes: int) -> None:
-    print(
-        "| task | random length | in Gymnasium | random reward a step | in Gymnasium | trained | in Gymnasium |"
-    )
+    measures = "random length", "random reward a step", "trained return"
+    print("| task |", *(f"{measure} | in Gymnasium |" for measure in measures))
     print("|---" * 7 + "|")
     for folder in folders:
         results = offjax.load_results(folder).isel(seed=0)

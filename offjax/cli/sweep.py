@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    config: Annotated[
-        str, Argument(help="A TOML file, or a preset: quick, hopper, paper, paper-schedules, phase.")
-    ],
+    config: Annotated[str, Argument(help="A TOML file, or a preset such as quick, paper or phase.")],
     out: Annotated[str | None, Option(metavar="DIR", help="The run folder. [default: runs/NAME]")] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")

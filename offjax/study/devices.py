@@ -24,7 +24,7 @@ ACCELERATOR_WORKERS = 4
 # Jobs whose temporaries are alive at once on an accelerator, in a program that takes them in turn.
 JOBS_IN_FLIGHT = 32
 # Time goes to library matrix products, so harder optimising only makes compiling slower.
-CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
 
 
 @dataclasses.dataclass(frozen=True)

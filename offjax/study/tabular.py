@@ -35,7 +35,7 @@ class TabularPipeline:
         self.bench, self.mdp = bench, example(**{"gamma": bench.config.gamma[0]} | task.options)
         self.values = {gamma: self.mdp.values(gamma) for gamma in bench.config.gamma}
         self.prints = {"env": digest(vars(self.mdp))}
-        self.sizes = dict.fromkeys(task.features, self.mdp.features.shape[-1])
+        self.sizes = dict.fromkeys(task.features, int(self.mdp.features.shape[-1]))
 
     def run(self, seeds: Sequence[int]) -> tuple[list[Material], dict[int, facts.Facts]]:
         bench, (name,), states = self.bench, self.sizes, self.mdp.state_features()

@@ -51,7 +51,9 @@ def test_dqn_learns_known_values_which_are_linear_in_its_features():
         for obs, action, value in [(SECOND, 0, 1.0), (SECOND, 1, 2.0), (START, 0, 1.6)]:
             own = learner.network.apply(critic.weights, critic.scaler(obs))[1][0, action]
             assert own == pytest.approx(value, abs=0.05)
-            assert q_from_features(learner, critic, obs, jnp.array([action])) == pytest.approx(own, abs=1e-5)
+            assert q_from_features(learner, critic, obs, jnp.array([action])) == pytest.approx(
+                float(own), abs=1e-5
+            )
     assert not np.allclose(*(jax.tree.leaves(critic)[0] for _, critic in seeds))
 
 
