@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.linalg
-from timing import beside, header, row, timed
+from threadpoolctl import threadpool_limits
+from timing import Timed, beside, header, row, timed
 
 import offjax
 
@@ -86,6 +87,13 @@ def baseline(solver: Any, sources: Any, *grid: Any) -> Any:
     return lambda: [out.cpu().numpy() for out in solver(torch, placed, *grid)]
 
 
+def at_its_best(work: Any, repeats: int) -> Timed:
+    """On small matrices BLAS is often faster with one thread, so a baseline gets the better of the two."""
+    with threadpool_limits(1, "blas"):
+        alone = timed(work, repeats)
+    return min(alone, timed(work, repeats), key=lambda run: run.best)
+
+
 def estimators(cases: list[tuple[int, int, int]]) -> None:
     header("rows to FQI curves and LSTD", "compile s", "run s", "baseline s", "speed-up")
     for rows, d, count in cases:
@@ -94,11 +102,11 @@ def estimators(cases: list[tuple[int, int, int]]) -> None:
             np.column_stack([np.ones(count), np.linspace(0.1, 2, count)]),
         )
         mine = timed(lambda s=jax.device_put(sources), w=mixtures: jax.device_get(ours(s, w)))  # noqa: B008
-        theirs = timed(baseline(expert, sources, mixtures), repeats=int(ON_GPU or d <= 256))
+        theirs = at_its_best(baseline(expert, sources, mixtures), repeats=2 * (ON_GPU or d < 256))
         agree(mine.result, theirs.result)
         label = f"{rows:,} rows, d = {d}, {count * len(RIDGES)} cells"
         beside(f"{label}: expert", mine, theirs.best)
-        if d <= 100 or ON_GPU:
+        if (rows, d, count) == cases[0] or ON_GPU:
             cell = timed(baseline(literal_cell, sources, mixtures[-1], RIDGES[-1]), repeats=int(ON_GPU))
             agree((mine.result[0][-1, -1, -1], mine.result[1][-1, -1]), cell.result)
             beside(f"{label}: literal, one cell times all", mine, cell.best * count * len(RIDGES))
@@ -129,7 +137,7 @@ def diagnostics() -> None:
             parts = offjax.stack([offjax.moments(x, growth * y, r) for x, y, r in sources])
             mixed = offjax.mix(parts, np.column_stack([np.ones(count), np.linspace(0.1, 2, count)]))
             mine = timed(lambda m=mixed: jax.device_get(program(m)))
-            theirs = timed(lambda m=mixed: scipy_loop(jax.device_get(m)), repeats=1)
+            theirs = at_its_best(lambda m=mixed: scipy_loop(jax.device_get(m)), repeats=1)
             agree(mine.result[:2], theirs.result[:2])
             np.testing.assert_allclose(mine.result.lyapunov_norm, theirs.result[2], rtol=1e-3)
             beside(f"d = {d}, {count * len(RIDGES)} cells, {label}", mine, theirs.best)

@@ -17,10 +17,11 @@ from offjax.study.devices import Devices, batches, stacked
 from offjax.study.plan import key_for
 
 SEEDS = 5
-CASES = {
-    "DQN": ("CartPole-v1", {"steps": 1000, "lanes": 16, "updates": 2, "batch": 128, "hidden": [100] * 3}),
-    "TD3": ("Pendulum-v1", {"steps": 100, "lanes": 16, "updates": 2, "batch": 256, "hidden": [256] * 3}),
-}
+CASES = [
+    ("DQN", "CartPole-v1", {"steps": 1000, "batch": 128, "hidden": [100] * 3}),
+    ("TD3", "Pendulum-v1", {"steps": 500, "batch": 256, "hidden": [64] * 2}),
+    ("TD3", "Pendulum-v1", {"steps": 100, "batch": 256, "hidden": [256] * 3}),
+]
 
 
 def train_all(env: str, schedule: Schedule) -> tuple[float, float]:
@@ -37,8 +38,8 @@ def train_all(env: str, schedule: Schedule) -> tuple[float, float]:
 def main(rejax_python: str | None) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # as `offjax sweep` sets it
     header("five seeds", "compile s", "ms a step", "rejax compile s", "rejax ms a step", "speed-up")
-    for learner, (env, settings) in CASES.items():
-        settings |= {"warmup": 4}
+    for learner, env, settings in CASES:
+        settings |= {"lanes": 16, "updates": 2, "warmup": 4}
         compiling, running = train_all(env, Schedule(**settings, lookahead=1))
         per_step, theirs = 1000 / settings["steps"], ["not run"] * 3
         if rejax_python:
@@ -46,7 +47,7 @@ def main(rejax_python: str | None) -> None:
             command = [rejax_python, str(Path(__file__).with_name("rival_rejax.py")), request]
             seconds = json.loads(subprocess.check_output(command).splitlines()[-1])
             theirs = [seconds[0], seconds[1] * per_step, f"{seconds[1] / running:.1f}x"]
-        row(f"{learner} on {env}", compiling, running * per_step, *theirs)
+        row(f"{learner} on {env}, layers {settings['hidden']}", compiling, running * per_step, *theirs)
 
 
 if __name__ == "__main__":
