@@ -1,9 +1,11 @@
-"""Brax and MJX print and warn, as they load, about things that offjax does not use."""
+"""Brax and MuJoCo print and warn, as they load, about things that offjax does not use."""
 
 import contextlib
 import io
 import warnings
 from collections.abc import Iterator
+
+import mujoco
 
 # Raised while a step is traced, long after loading.
 warnings.filterwarnings("ignore", module=r"mujoco\.mjx")
@@ -12,5 +14,10 @@ warnings.filterwarnings("ignore", "overflow encountered in cast", module=r"jax\.
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        yield
+    usual = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda _: None)  # its own handler also drops a log in the working folder
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        mujoco.set_mju_user_warning(usual)

@@ -28,7 +28,6 @@ class StoppedError(Exception):
 
 @dataclasses.dataclass
 class _Stage:
-    began: float
     printed: float
     first: tuple[float, float] | None  # the time and share of the first report, which follows compiling
     bar: Any
@@ -78,7 +77,7 @@ class Progress:
         with self._lock:
             if (task, name) not in self._stages:
                 bar = self._bars.add_task(f"{task} {name}", total=self.seeds)
-                self._stages[task, name] = _Stage(began, began, None, bar)
+                self._stages[task, name] = _Stage(began, None, bar)
         stage = self._stages[task, name]
 
         def report(share: float) -> None:
@@ -100,7 +99,7 @@ class Progress:
         if self._live:
             self._bars.update(stage.bar, completed=stage.done)
         elif finishing and share > 1 - 1e-9:
-            self.say(f"{label}: done in {now - stage.began:.1f} s")
+            self.say(f"{label}: done")
         elif not stage.first:
             stage.first = (now, share) if share else None
         elif share > stage.first[1] and now - stage.printed > SECONDS_BETWEEN_LINES:

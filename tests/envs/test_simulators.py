@@ -101,7 +101,10 @@ def test_locomotion_rules_are_gymnasiums(name, theirs, monkeypatch):
     assert ends or name == "halfcheetah"
 
 
-def test_loading_the_simulators_prints_nothing():
-    script = "import offjax; offjax.make_env('hopper'); offjax.make_env('halfcheetah', 'spring')"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+def test_loading_the_simulators_prints_and_writes_nothing(tmp_path):
+    script = "import offjax; offjax.make_env('halfcheetah'); offjax.make_env('halfcheetah', 'spring')"
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == ""
+    assert "WARNING" not in done.stderr
+    assert not list(tmp_path.iterdir())
