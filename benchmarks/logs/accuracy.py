@@ -1,7 +1,7 @@
 """How far `offjax.evaluate` is from the simulator's truth, and how often an `ok` is wrong."""
 
 import argparse
-import json
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,7 @@ def measure(task: str, index: int, behaviour: str, args: argparse.Namespace) -> 
         "verdict": found.verdict,
     }
     row |= {"uncovered": found.uncovered, "disagreement": found.disagreement / abs(truth)}
-    if found.value is not None:
-        row["error"] = found.value / truth - 1
+    row["error"] = np.nan if found.value is None else found.value / truth - 1
     if found.interval:
         row["half_width"] = np.ptp(found.interval) / 2 / abs(truth)
     if args.rival:
@@ -54,24 +53,20 @@ def summary(rows: pd.DataFrame) -> pd.Series:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(HELD_OUT))
-    parser.add_argument("--controllers", nargs="+", type=int, default=[20, 21, 22, 23])
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--controllers", nargs="+", type=int, default=[100, 101, 102, 103])
     parser.add_argument("--behaviours", nargs="+", choices=BEHAVIOURS, default=BEHAVIOURS)
     parser.add_argument("--rival", metavar="PYTHON", help="also run d3rlpy's FQE with this interpreter")
     parser.add_argument("--seconds", type=float, default=60, help="of CPU for d3rlpy on each log")
     parser.add_argument("--logs", type=Path, default=LOGS, help="where logs are kept between runs")
+    parser.add_argument("--out", type=Path, default=Path("accuracy.csv"), help="gains a row for each log")
     args = parser.parse_args()
     rows = []
-    for task in args.tasks:
-        for index in args.controllers:
-            for behaviour in args.behaviours:
-                rows.append(measure(task, index, behaviour, args))
-                print(
-                    json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in rows[-1].items()}),
-                    flush=True,
-                )
-    table = pd.DataFrame(rows).reindex(columns=[*{key for row in rows for key in row} | {"error"}])
-    groups = {**dict(list(table.groupby("behaviour"))), **dict(list(table.groupby("task"))), "all": table}
+    for case in itertools.product(args.tasks, args.controllers, args.behaviours):
+        rows.append(measure(*case, args))
+        (table := pd.DataFrame(rows)).to_csv(args.out, index=False, float_format="%.4g")
+    groups = dict([*table.groupby("behaviour"), *table.groupby("task")])
+    groups |= {"held-out tasks": table[table.task.isin(HELD_OUT)], "all": table}
     print(pd.DataFrame({name: summary(group) for name, group in groups.items()}).T.to_string())
 
 

@@ -2,7 +2,15 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -38,6 +46,7 @@ class Schedule(Settings):
     target_noise: Share = 0.2
     target_noise_clip: Share = 0.5
     policy_delay: PositiveInt = 2
+    saturation_penalty: NonNegativeFloat = 1.0  # keeps the actor where tanh still has a slope
 
     @property
     def snapshot_steps(self) -> list[int]:

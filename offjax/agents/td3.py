@@ -12,6 +12,8 @@ from offjax.agents.replay import Batch
 from offjax.agents.schedule import Schedule
 from offjax.envs.contract import Box
 
+SATURATED = 2.0  # where tanh is 0.96
+
 
 class State(NamedTuple):
     actor: Trained
@@ -52,7 +54,11 @@ class TD3:
 
         def improve_actor(state: State) -> State:
             def actor_loss(actor: Any) -> jax.Array:
-                return -self._q(state.critics.weights[0], batch.obs, self._policy(actor, batch.obs)).mean()
+                drive = self.actor.apply(actor, batch.obs)[1]
+                value = self._q(state.critics.weights[0], batch.obs, self._squash(drive))
+                # Far out, tanh passes no gradient, and an actor that gets there early never returns.
+                excess = jax.nn.relu(jnp.abs(drive) - SATURATED)
+                return schedule.saturation_penalty * jnp.mean(jnp.sum(excess**2, 1)) - value.mean()
 
             actor = state.actor.descend(actor_loss, rate)
             return State(actor.follow(schedule.target_rate), state.critics.follow(schedule.target_rate))
@@ -75,7 +81,10 @@ class TD3:
         return self.critic.apply(critic.weights, jnp.concatenate([critic.scaler(obs), action], 1))[0]
 
     def _policy(self, weights: Any, obs: jax.Array) -> jax.Array:
-        return self.actions.stretch(jnp.tanh(self.actor.apply(weights, obs)[1]))
+        return self._squash(self.actor.apply(weights, obs)[1])
+
+    def _squash(self, drive: jax.Array) -> jax.Array:
+        return self.actions.stretch(jnp.tanh(drive))
 
     def _q(self, weights: Any, obs: jax.Array, action: jax.Array) -> jax.Array:
         return self.critic.apply(weights, jnp.concatenate([obs, action], 1))[1][:, 0]

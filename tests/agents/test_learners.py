@@ -68,6 +68,17 @@ def test_td3_learns_the_best_action_and_its_value():
         )
 
 
+def test_a_saturated_td3_actor_recovers():
+    training = Training(two_steps(Box(1, 0.0, 4.0), lambda action: 2 - (action[0] - 3) ** 2), SCHEDULE)
+    progress = training.begin(KEYS[0])
+    layers = progress.learner.actor.weights["params"]
+    layers["Dense_1"]["bias"] += 3
+    layers["Dense_2"]["kernel"] = abs(layers["Dense_2"]["kernel"])
+    assert training.learner.act(training.networks(progress)[0], SECOND).item() == 4
+    actor, _ = training.networks(training.advance(KEYS[0], progress, 0, SCHEDULE.steps))
+    assert training.learner.act(actor, SECOND).item() == pytest.approx(3, abs=0.25)
+
+
 def test_learning_looks_past_a_time_limit():
     forever = Env(
         lambda key: (0, jnp.zeros(1)), lambda *_: (0, jnp.zeros(1), 1.0, False), Discrete(2), limit=2
