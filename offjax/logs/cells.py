@@ -19,8 +19,11 @@ SAMPLE_ROWS = 100_000
 
 
 def from_objects(name: str, values: np.ndarray, labels: bool) -> np.ndarray:
+    cells = values.tolist()
+    if any(isinstance(cell, str) for cell in cells):  # as text, the odd cell among numbers is found and named
+        cells = [str(cell) if isinstance(cell, int | float) else cell for cell in cells]
     try:
-        return to_numbers(name, pa.array(values.tolist(), from_pandas=True), labels=labels)
+        return to_numbers(name, pa.array(cells, from_pandas=True), labels=labels)
     except pa.ArrowException as error:
         raise InputError(f"column {name!r} is not an array of numbers: {error}") from error
 

@@ -168,6 +168,10 @@ BROKEN = {
     "log.csv": ('obs,action,reward,done\n0,0,"1,234",1\n', r"'reward' in row 0 \(line 2\).*decimal comma"),
     "nan.csv": ("obs_0,obs_1,action,reward\n0,0,0,1\n\n0,,0,1\n", r"'obs_1' in row 2 \(line 4\) is blank"),
     "text.csv": ("obs,action,reward\n0,left,1\n", "'action' in row 0.*'left' is not a number"),
+    "text.jsonl": (
+        '{"obs": 0, "action": 0, "reward": 1}\n{"obs": 0, "action": 0, "reward": "lost"}\n',
+        "'reward' in row 1.*'lost' is not a number",
+    ),
     "ragged.csv": ("obs,action,reward\n0,0,1\n0,0,1,5\n", "Expected 3 columns, got 4"),
     "unnamed.csv": ("obs,action,profit\n0,0,1\n", "--column reward=NAME"),
     "twice.csv": ("obs,action,reward,reward\n0,0,1,2\n", "two columns are named 'reward'"),
