@@ -71,5 +71,8 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")]
 def _print_summary(results: "xr.Dataset", out: str) -> None:
     from offjax.report.tables import summary
 
+    if {"gamma", "size"} & results.sizes.keys():
+        gamma, size = results.gamma.values.flat[0], results["size"].values.flat[-1]
+        print(f"At gamma {gamma:g} and {size:,} target rows; results.csv has the others.")
     print(summary(results).to_string(index=False))
     print(f"\nReport: {out}/report.html\nFigures: {out}/figures\nCells: {out}/results.csv")

@@ -99,8 +99,9 @@ def _differentiable(kernel: Kernel, on_host: bool) -> Kernel:
     forward = _batchable(kernel, on_host)
 
     def pull_back(args: Any, cotangent: Any) -> Any:
-        _, vjp = jax.vjp(lambda *inputs: _floats(kernel(*inputs)), *args)
-        return _floats(vjp(cotangent))
+        out, vjp = jax.vjp(lambda *inputs: _floats(kernel(*inputs)), *args)
+        # Where a vmap shares an output, JAX sums its cotangents in the caller's type.
+        return _floats(vjp(jax.tree.map(lambda like, given: given.astype(like.dtype), out, cotangent)))
 
     def backward(args: Any, cotangent: Any) -> Any:
         with jax.enable_x64(True):

@@ -12,6 +12,9 @@ Ends = Literal["auto", "terminal", "time-limit"]
 
 # A stretch without ends that is longer than this may hide time limits.
 SHORTEST_USUAL_LIMIT = 100
+# A fault in no more than this share of the episodes is only noted.
+FEW_EPISODES = 0.02
+_IF_SHUFFLED = "Pass --starts or, if the rows are shuffled, add episode and step columns"
 
 
 def steps_within(last: np.ndarray) -> np.ndarray:
@@ -42,7 +45,9 @@ class Episodes:
         if not len(self.rows):
             return
         self._split(time_limit, settled=ends != "auto")
-        if "terminated" not in table.arrays:
+        if "step" in table.arrays:
+            self._check_steps()
+        if not {"terminated", "truncated"} <= table.arrays.keys():
             self._read_unmarked_ends(ends, time_limit)
 
     def column(self, role: str) -> np.ndarray:
@@ -106,6 +111,10 @@ class Episodes:
         padding = np.zeros_like(ended)
         if arrays.keys() & {"episode", "last"}:
             ended, padding = self._settle_repeated_flags(ended, jumps)
+            within = ~(self.last | ended | flags["truncated"])
+            if "step" not in arrays and (count := (jumps & within).sum()) > within.sum() / 2:
+                text = f"{count:,} rows do not lead to the next row of their episode"
+                self.guesses.append(Guess(f"{text}. {_IF_SHUFFLED}", about_starts=True))
         elif (unmarked := jumps & ~(self.last | ended | flags["truncated"])).any():
             self._note_jumps(int(unmarked.sum()))
             self.last |= jumps
@@ -147,8 +156,26 @@ class Episodes:
         if count <= len(self.rows) / 2:
             self.notes.append(text)
         else:
-            advice = "If the rows are shuffled, add an episode column or pass --starts"
-            self.guesses.append(Guess(f"{text}. {advice}", about_starts=True))
+            self.guesses.append(Guess(f"{text}. {_IF_SHUFFLED}", about_starts=True))
+
+    def _check_steps(self) -> None:
+        """A step column shows rows that are missing within an episode or at its start."""
+        step, first = self.column("step").astype(float), np.roll(self.last, 1)
+        stride = np.roll(step, -1) - step
+        # A column that is a clock rather than a count may have any stride.
+        gaps = ~self.last & (stride > 1) & (stride[~self.last] == 1).any() & (step % 1 == 0).all()
+        self.following = np.where(gaps, -1, self.following)
+        holed = len(np.unique(np.cumsum(first)[gaps]))
+        self._note_episodes(holed, "skip steps, so their logged returns are short. Restore the missing rows")
+        if (step == step.min()).sum() > 1:
+            text = f"begin after step {step.min():g}, and were read as starting there. {_IF_SHUFFLED}"
+            self._note_episodes(int((step[first] > step.min()).sum()), text, about_starts=True)
+
+    def _note_episodes(self, count: int, fault: str, about_starts: bool = False) -> None:
+        if count > FEW_EPISODES * self.last.sum():
+            self.guesses.append(Guess(f"{count:,} episodes {fault}", about_starts=about_starts))
+        elif count:
+            self.notes.append(f"{count:,} episodes {fault}")
 
     def _note_hidden_limits(self) -> None:
         if (longest := steps_within(self.last).max() + 1) > SHORTEST_USUAL_LIMIT:
@@ -159,15 +186,14 @@ class Episodes:
             self.guesses.append(Guess(text))
 
     def _read_unmarked_ends(self, ends: Ends, time_limit: int | None) -> None:
-        """Without a `terminated` column, episodes that pile up at the greatest length met a time limit."""
-        length = steps_within(self.last) + 1
+        """Old logs flag time limits as terminations. Unless one is named so, a pile of lengths shows them."""
+        length, roles = steps_within(self.last) + 1, self.table.arrays.keys()
+        marked = "terminated" in roles or {"done", "truncated"} <= roles
         if ends == "time-limit":
             self.terminated[:] = False
         elif time_limit is not None:
             self.terminated &= length < time_limit
-        elif (
-            ends == "auto" and self.terminated.any() and not {"done", "truncated"} <= self.table.arrays.keys()
-        ):
+        elif ends == "auto" and self.terminated.any() and not marked:
             self._guess_ends(length)
 
     def _guess_ends(self, length: np.ndarray) -> None:

@@ -118,9 +118,11 @@ def _estimate(problem: Problem, target: Target, features: Features | str, ridge:
     if target.is_logged and problem.given_starts is not None:
         raise InputError("the logged policy is known only along the log, so it cannot be given starts")
     if callable(features):
-        found = _witnessed(Search(problem, target, features, ridge).estimate(), problem, target)
+        found = Search(problem, target, features, ridge).estimate()
     else:
         found = _built_in(problem, target, features, ridge)
+    if callable(features) or ridge:
+        found = _witnessed(found, problem, target)
     return _from_logged_returns(problem, found) if target.is_logged else found
 
 
@@ -137,7 +139,7 @@ def _built_in(problem: Problem, target: Target, features: str, ridge: float | No
 
 
 def _witnessed(own: Estimate, problem: Problem, target: Target) -> Estimate:
-    """Features that are too poor fit their own equations perfectly, so only another fit can expose them."""
+    """A fit with poor features or too large a ridge solves its own equations, so only another exposes it."""
     if own.failure or own.uncovered > MOST or not problem.allows(own.values[0]):
         return own
     witness = _built_in(problem, target, "auto", None)

@@ -148,6 +148,8 @@ def call_user(kind: str, function: Callable[..., Any], *batch: np.ndarray, **key
         raise InputError(
             f"the {kind} failed on the batch {shapes}: {type(error).__name__}: {message}"
         ) from error
+    if returned.dtype.name == "bfloat16":
+        returned = returned.astype(np.float32)
     if returned.dtype.kind not in "biuf" or returned.shape[:1] != batch[0].shape[:1]:
         raise InputError(
             f"the {kind} must return a row of numbers for each row of the batch {shapes}, "

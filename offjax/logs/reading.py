@@ -50,9 +50,9 @@ def read_log(
 ) -> Log:
     """Read a file, a folder or a dict of arrays.
 
-    `columns` maps roles to the log's names, as in `{"reward": "profit", "obs": ["x", "y"]}`. In a log with no
-    `terminated` column, `ends` says what its ends are, and `time_limit` the length at which episodes were
-    cut. `gamma` serves only the audit's mean return.
+    `columns` maps roles to the log's names, as in `{"reward": "profit", "obs": ["x", "y"]}`. In a log that
+    does not flag both kinds of end, `ends` says what its ends are, and `time_limit` the length at which
+    episodes were cut. `gamma` serves only the audit's mean return.
     """
     if ends not in get_args(Ends):
         raise unknown("reading of ends", ends, get_args(Ends))
@@ -100,7 +100,7 @@ def _next_observations(found: Episodes) -> tuple[np.ndarray, np.ndarray]:
 def _audit(found: Episodes, known: np.ndarray, gamma: float) -> Audit:
     episodes, terminations = int(found.last.sum()), int(found.terminated.sum())
     reward = found.column("reward").astype(float)
-    cut = {} if known.all() else {"cut by a time limit with no next observation": int((~known).sum())}
+    cut = {} if known.all() else {"no next observation, before a time limit or a gap": int((~known).sum())}
     return Audit(
         rows=len(found.table.arrays["reward"]),
         transitions=int(known.sum()),

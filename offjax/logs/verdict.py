@@ -130,7 +130,7 @@ def _doubts(problem: Problem, estimate: Estimate, value: float, width: float | N
         shared = ", and with few episodes that follow the target they may all err alike" * estimate.shifted
         yield (
             f"Fits that are about as good differ from this one by up to {estimate.disagreement:.3g}{shared}. "
-            "Try features that suit the task, or more of the target's own data."
+            "Try features that suit the task, a ridge left to be chosen, or more of the target's own data."
         )
     yield from _standing_doubts(problem, estimate)
 

@@ -59,4 +59,5 @@ def _changes(key: str, old: Any, new: Any) -> Iterator[str]:
         for name in {**old, **new}:
             yield from _changes(f"{key}.{name}", old.get(name), new.get(name))
     elif old != new:
-        yield f"{key} was {old!r}, is {new!r}"
+        was, now = ("not set" if value is None else repr(value) for value in (old, new))
+        yield f"{key} was {was}, is {now}"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from typing import Any
 
 import jax
@@ -39,14 +40,15 @@ class Subject:
 
 
 def build_subject(task: Task) -> Subject:
-    logs = {name: _read(source) for name, source in task.logs.items()}
+    logs = {name: _read(name, source) for name, source in task.logs.items()}
     prints = {f"log {name}": digest(*_log_columns(log)) for name, log in logs.items()}
-    env = None
+    env = levels = None
     if task.env:
         env, prints["env"] = _make_env(task)
         actions, obs_size = env.actions, jax.eval_shape(env.reset, jax.random.key(0))[1].shape[0]
     else:
-        actions, obs_size = _logged_actions(task, list(logs.values())), next(iter(logs.values())).obs.shape[1]
+        actions, levels = _logged_actions(task, list(logs.values()))
+        obs_size = next(iter(logs.values())).obs.shape[1]
     for name, log in logs.items():
         _check_log(name, log, actions, obs_size)
 
@@ -59,8 +61,11 @@ def build_subject(task: Task) -> Subject:
     learner = make_learner(actions, task.train) if task.trained else None
     if learner:
         target = Policy(lambda actor, _, obs: learner.act(actor, obs))
-    else:
+    elif levels is None:
         target, prints["target"] = user_code.user_policy(task.target or "", actions, probe()[0])
+    else:
+        given, prints["target"] = user_code.user_policy(task.target or "", Discrete(len(levels)), probe()[0])
+        target = Policy(lambda *inputs: given.apply(*inputs) @ actions.encode(levels), "probabilities")
     behaviours, features = {}, {}
     for name, spec in task.behaviours.items():
         behaviours[name], prints[f"behaviour {name}"] = user_code.user_policy(spec, actions, probe()[0])
@@ -98,11 +103,16 @@ def _make_env(task: Task) -> tuple[Env, str]:
     return env, digest(fingerprint, task.backend, task.integrator, env.limit)
 
 
-def _read(source: LogSource) -> Any:
+def _read(name: str, source: LogSource) -> Any:
     from offjax.logs.reading import read_log
 
     options: Any = source.model_dump()
-    return read_log(options.pop("path"), **options)
+    log = read_log(options.pop("path"), **options)
+    for guess in log.audit.guesses:
+        logging.getLogger("offjax").warning(
+            "log %s: %s. In a config, set its `ends` or `time_limit`.", name, guess.text
+        )
+    return log
 
 
 def _log_columns(log: Any) -> tuple[np.ndarray, ...]:
@@ -113,18 +123,24 @@ def _probe_obs(log: Any) -> np.ndarray:
     return log.obs[np.linspace(0, len(log.obs) - 1, PROBE_ROWS).astype(int)].astype(np.float32)
 
 
-def _logged_actions(task: Task, logs: list[Any]) -> Actions:
-    """Discrete if the logs hold whole numbers and the target gives ids or probabilities."""
+def _logged_actions(task: Task, logs: list[Any]) -> tuple[Actions, Any]:
+    """Discrete if the logs hold whole numbers and the target gives ids or probabilities.
+
+    The logged ids come too, if the target's probabilities are for them alone.
+    """
     logged = [log.action.reshape(len(log.action), -1) for log in logs]
     low, high = min(a.min() for a in logged), max(a.max() for a in logged)
     if logged[0].shape[1] == 1 and low >= 0 and all((a % 1 == 0).all() for a in logged):
-        spec, known = task.target or "", Discrete(int(high) + 1)
-        out = user_code.try_policy(spec, user_code.policy_function(spec, known), _probe_obs(logs[0]))
-        if out.ndim == 2 and out.shape[1] > 1:
-            return Discrete(out.shape[1])
+        spec, known, levels = task.target or "", Discrete(int(high) + 1), np.unique(np.concatenate(logged))
+        function = user_code.policy_function(spec, Discrete(len(levels)))
+        out = user_code.try_policy(spec, function, _probe_obs(logs[0]))
+        if out.ndim == 2 and (out.shape[1] > 1 or spec == "uniform"):
+            return (
+                (known, levels.astype(int)) if out.shape[1] == len(levels) else (Discrete(out.shape[1]), None)
+            )
         if out.dtype.kind in "biu" or all(a.dtype.kind in "biu" for a in logged):
-            return Discrete(max(known.n, int(out.max()) + 1))
-    return Box(logged[0].shape[1], float(low), float(high))
+            return Discrete(max(known.n, int(out.max()) + 1)), None
+    return Box(logged[0].shape[1], float(low), float(high)), None
 
 
 def _check_log(name: str, log: Any, actions: Actions, obs_size: int) -> None:

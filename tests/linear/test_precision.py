@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -149,3 +150,14 @@ extra = [name for name in set(sys.modules) - before if name.split(".")[0] not in
 assert all(name == "offjax" or name.startswith(("offjax.linear", "jax.")) for name in extra), extra
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_gradients_through_moments_that_a_vmap_shares(wrap):
+    def total(x):
+        m = offjax.moments(x, 0.5 * x, jnp.ones(1))
+        return jax.vmap(wrap(lambda gamma: offjax.lstd(m, gamma, 1e-9).theta[0]))(jnp.array([0.5, 1])).sum()
+
+    with warnings.catch_warnings(action="ignore"):  # JAX says that it sums the cotangents in float32
+        slope = wrap(jax.grad(total))(jnp.array([[2.0]])).item()
+    assert slope == pytest.approx(-(4 / 3 + 2) / 4)  # theta is 1 / (x (1 - gamma / 2))

@@ -1,6 +1,7 @@
 """Where episodes end, and what an end means, in logs that say it in different ways."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from offjax import InputError, evaluate, read_log
@@ -99,3 +100,34 @@ def test_unmarked_time_limits_are_asked_for():
     log, _ = walk([600], terminals=np.zeros(600))
     assert "--time-limit" in read_log(log).audit.guesses[0].text
     assert read_log(log, time_limit=200).start_obs.ravel().tolist() == [0.5, 200.5, 400.5]
+
+
+CHAINS = pd.DataFrame({"episode": np.arange(4000) // 10, "step": np.arange(4000) % 10})
+CHAINS = CHAINS.assign(obs=CHAINS.step, action=0, reward=1.0, terminated=CHAINS.step == 9)
+CHAIN_VALUE = (1 - 0.9**10) / 0.1
+
+
+@pytest.mark.parametrize("lacking", ["step", "episode"])
+def test_shuffled_rows_that_cannot_be_ordered_are_doubted(lacking):
+    log = CHAINS.assign(next_obs=CHAINS.obs + 1).sample(frac=1, random_state=0).drop(columns=lacking)
+    found = evaluate(log, "uniform", 0.9)
+    assert found.verdict == "doubtful"
+    assert "shuffled" in " ".join(found.reasons)
+    assert evaluate(log, "uniform", 0.9, starts=[0]).value == pytest.approx(CHAIN_VALUE)
+
+
+def test_rows_are_not_joined_across_missing_steps():
+    found = evaluate(CHAINS[~CHAINS.step.isin([3, 5]) | (CHAINS.episode % 2 == 0)], "uniform", 0.9)
+    assert found.value == pytest.approx(CHAIN_VALUE)
+    assert "200 episodes skip steps" in " ".join(found.reasons)
+
+
+@pytest.mark.parametrize("clock", [np.arange(4000), 5 * CHAINS.step, 0.5 + 1.5 * CHAINS.step])
+def test_a_clock_as_the_step_column_shows_no_missing_rows(clock):
+    found = evaluate(CHAINS.assign(step=clock), "uniform", 0.9)
+    assert (found.value, found.verdict) == (pytest.approx(CHAIN_VALUE), "ok")
+
+
+@pytest.mark.parametrize("option", [{"time_limit": 10}, {"ends": "time-limit"}])
+def test_options_overrule_a_lone_terminal_flag(option):
+    assert evaluate(CHAINS.assign(obs=0), "uniform", 0.9, **option).value == pytest.approx(10)

@@ -113,3 +113,11 @@ def test_own_features_of_any_type_pass_through_terminations(dtype):
     log = log_of(*[(0, 0, 1, 1, ""), (1, 0, 1, 2, "end")] * 20)
     found = evaluate(log, first_action, 0.9, features=lambda obs, _: np.eye(3, dtype=dtype)[obs], ridge=0)
     assert (found.value, found.uncovered, found.verdict) == (pytest.approx(1.9), 0, "ok")
+
+
+def test_a_ridge_that_shrinks_the_value_is_not_ok():
+    log = log_of(*[(0, 0, 1, 0, ""), (0, 0, 1, 0, "cut")] * 20)
+    assert evaluate(log, first_action, 0.9, ridge=1e-4).verdict == "ok"
+    found = evaluate(log, first_action, 0.9, ridge=0.1)
+    assert (found.value, found.verdict) == (pytest.approx(5), "doubtful")
+    assert "ridge" in found.reasons[0]

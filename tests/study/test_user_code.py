@@ -82,6 +82,17 @@ def test_a_sweep_over_logs_has_no_error_and_flags_the_log_that_cannot_answer(tmp
     assert results.rmse.isnull().all()
 
 
+def test_a_log_whose_actions_do_not_count_from_zero_and_whose_ends_are_a_guess(tmp_path, caplog):
+    action = np.arange(600) % 3 + 2
+    np.savez(
+        tmp_path / "log.npz", obs=0 * action, action=action, reward=action, done=np.arange(600) % 30 == 29
+    )
+    settings = {"target": "uniform", "logs": [str(tmp_path / "log.npz")], "fourier": {"size": 8}}
+    results = offjax.sweep(settings | {"tasks": ["log"], "seeds": 1, "ridges": [0], "gamma": 0.5})
+    np.testing.assert_allclose(results.value, 3 / (1 - 0.5), rtol=1e-4)
+    assert "time limits" in caplog.text
+
+
 def test_the_kernels_inside_a_training_loop():
     gains, values = example("inside_training_loop.py")()
     np.testing.assert_allclose(gains, 0.9, atol=1e-3)
