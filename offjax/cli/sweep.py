@@ -1,5 +1,6 @@
 """`offjax sweep` and `offjax report`."""
 
+import logging
 import os
 import sys
 from pathlib import PurePath
@@ -41,6 +42,7 @@ def sweep(
         resolved = load_config(config, parse_settings([*(settings or []), *(more or [])]))
         from offjax.study import hosts, run
 
+        _hush_orbax()
         if coordinator:
             hosts.connect(coordinator, processes, process_id)
         if dry_run:
@@ -66,6 +68,13 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")]
 
         write_report(load_results(folder), epath.Path(folder))
     print(f"{folder}/report.html")
+
+
+def _hush_orbax() -> None:
+    """Its threads print tracebacks for a full disk or a damaged checkpoint, which the sweep names itself."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    usual = sys.unraisablehook
+    sys.unraisablehook = lambda fault: str(fault.exc_value) == "Event loop is closed" or usual(fault)
 
 
 def _print_summary(results: "xr.Dataset", out: str) -> None:

@@ -41,7 +41,7 @@ def write_atomically(path: epath.Path, data: bytes) -> None:
 
 
 def cannot_write(path: epath.Path, error: Exception) -> OSError:
-    cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+    cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rpartition(": ")[2]
     return OSError(f"cannot write {path}: {cause}. Finished work is kept; run the same command again")
 
 
