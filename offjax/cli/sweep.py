@@ -72,7 +72,8 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")]
 
 def _hush_orbax() -> None:
     """Its threads print tracebacks for a full disk or a damaged checkpoint, which the sweep names itself."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     usual = sys.unraisablehook
     sys.unraisablehook = lambda fault: str(fault.exc_value) == "Event loop is closed" or usual(fault)
 

@@ -15,7 +15,7 @@ def test_a_resolved_preset_reads_back_as_itself(name, tmp_path):
     assert offjax.load_config(tmp_path / "config.toml") == config
 
 
-@pytest.mark.parametrize(("preset", "cells"), [("quick", "300"), ("paper", "4,800"), ("phase", "5,580")])
+@pytest.mark.parametrize(("preset", "cells"), [("quick", "300"), ("paper", "4,800"), ("phase", "11,160")])
 def test_dry_run_counts_cells_and_writes_nothing(preset, cells, tmp_path):
     done = CliRunner().invoke(app, ["sweep", preset, "--dry-run", "--out", str(tmp_path / "run")])
     assert done.stdout.split()[:2] == ["cells", cells]
