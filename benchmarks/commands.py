@@ -19,7 +19,8 @@ def sweep(label: str, config: str, out: Path, **settings: Any) -> None:
     resumed = out.exists()
     seconds, megabytes = command_seconds("-m", "offjax", "sweep", config, "--out", out, *pairs, **COLD)
     stages = json.loads((out / "run.json").read_text())["seconds"]
-    row(label, seconds, round(megabytes), "" if resumed else json.dumps(stages).replace('"', "").strip("{}"))
+    times = (", ".join(f"{stage} {spent}" for stage, spent in task.items()) for task in stages.values())
+    row(label, seconds, round(megabytes), "" if resumed else "; ".join(times))
 
 
 def start_up() -> None:
