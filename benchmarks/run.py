@@ -1,4 +1,4 @@
-"""Every benchmark, each in a process of its own. Prints the tables of docs/performance.md."""
+"""Every benchmark, each in a process of its own. Prints the figures of docs/performance.md."""
 
 import argparse
 import subprocess

@@ -21,21 +21,24 @@ THEIRS = {
 }
 # Random episodes are cut here in both simulators, since a few of Ant's would otherwise take most of the time.
 RANDOM_STEPS = 150
+TRAINED_EPISODES = 60
 
 
-def in_offjax(task: str, episodes: int) -> np.ndarray:
-    """The length and return of each random episode."""
+def in_offjax(task: str, episodes: int, policy: Callable | None = None) -> np.ndarray:
+    """The length and return of each episode, of random actions if there is no policy."""
     env = offjax.make_env(task)
+    limit = env.limit if policy else RANDOM_STEPS
 
     def episode(key: jax.Array) -> jax.Array:
         def step(carry: Any) -> Any:
-            state, length, total, _ = carry
+            (state, obs), length, total, _ = carry
             step_key = jax.random.fold_in(key, length)
-            state, _, reward, ended = env.step(step_key, state, env.actions.sample(step_key, 1)[0])
-            return state, length + 1, total + reward, ended
+            action = policy(obs[None]) if policy else env.actions.sample(step_key, 1)
+            state, obs, reward, ended = env.step(step_key, state, action[0])
+            return (state, obs), length + 1, total + reward, ended
 
-        first = env.reset(jax.random.fold_in(key, RANDOM_STEPS))[0], 0, 0.0, False
-        return jax.numpy.stack(jax.lax.while_loop(lambda c: ~c[3] & (c[1] < RANDOM_STEPS), step, first)[1:3])
+        first = env.reset(jax.random.fold_in(key, limit)), 0, 0.0, False
+        return jax.numpy.stack(jax.lax.while_loop(lambda c: ~c[3] & (c[1] < limit), step, first)[1:3])
 
     return np.asarray(jax.lax.map(episode, jax.random.split(jax.random.key(0), episodes), batch_size=20))
 
@@ -65,16 +68,14 @@ def main(folders: list[str], episodes: int) -> None:
     print("| task |", *(f"{measure} | in Gymnasium |" for measure in measures))
     print("|---" * 7 + "|")
     for folder in folders:
-        results = offjax.load_results(folder).isel(seed=0)
-        for task in results.task.values:
+        for task in offjax.load_results(folder).task.values:
             count = 20 if task == "halfcheetah" else episodes  # it never ends
             random = in_offjax(task, count), in_gymnasium(task, count)
-            trained = in_gymnasium(task, 20, offjax.load_policy(folder, task))[:, 1]
+            policy = offjax.load_policy(folder, task)
             cells = [
                 *(mean(found[:, 0]) for found in random),
                 *(f"{found[:, 1].sum() / found[:, 0].sum():.2f}" for found in random),
-                f"{results.policy_return.sel(task=task, policy='target').item():.1f}",
-                mean(trained),
+                *(mean(run(task, TRAINED_EPISODES, policy)[:, 1]) for run in (in_offjax, in_gymnasium)),
             ]
             print(f"| {task} | {' | '.join(cells)} |", flush=True)
 
