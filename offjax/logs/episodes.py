@@ -162,8 +162,8 @@ class Episodes:
         """A step column shows rows that are missing within an episode or at its start."""
         step, first = self.column("step").astype(float), np.roll(self.last, 1)
         stride = np.roll(step, -1) - step
-        # A column that is a clock rather than a count may have any stride.
-        gaps = ~self.last & (stride > 1) & (stride[~self.last] == 1).any() & (step % 1 == 0).all()
+        is_count = (stride[~self.last] == 1).sum() > (~self.last).sum() / 2  # a clock may have any stride
+        gaps = ~self.last & (stride >= 2) & is_count
         self.following = np.where(gaps, -1, self.following)
         holed = len(np.unique(np.cumsum(first)[gaps]))
         self._note_episodes(holed, "skip steps, so their logged returns are short. Restore the missing rows")

@@ -122,7 +122,7 @@ def test_rows_are_not_joined_across_missing_steps():
     assert "200 episodes skip steps" in " ".join(found.reasons)
 
 
-@pytest.mark.parametrize("clock", [np.arange(4000), 5 * CHAINS.step, 0.5 + 1.5 * CHAINS.step])
+@pytest.mark.parametrize("clock", [np.arange(4000), 5 * CHAINS.step, 0.5 + 1.5 * CHAINS.step, CHAINS.step**2])
 def test_a_clock_as_the_step_column_shows_no_missing_rows(clock):
     found = evaluate(CHAINS.assign(step=clock), "uniform", 0.9)
     assert (found.value, found.verdict) == (pytest.approx(CHAIN_VALUE), "ok")
