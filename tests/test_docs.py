@@ -39,7 +39,7 @@ def test_the_readmes_quick_sweep(tmp_path):
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)

@@ -13,7 +13,8 @@ from sweeps import SUPPLIED, THERMOSTAT, TRAINED, config_file, finish, stamps, s
 import offjax
 from offjax.store.lock import leased, locked
 
-CONFIG = TRAINED | {"checkpoint_seconds": 0}
+# Training saves at every snapshot, so many of them leave time for a signal to arrive.
+CONFIG = TRAINED | {"checkpoint_seconds": 0, "train": TRAINED["train"] | {"snapshots": 24}}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,8 @@ def test_killed_and_stopped_runs_finish_as_an_unbroken_one(unbroken, tmp_path):
         ("survey-*", signal.SIGINT, 130),
         ("moments-random*", signal.SIGKILL, -signal.SIGKILL),
     ]:
-        process = start(*command)
+        # With their programs cached, the later stages could all end before Ctrl-C arrives.
+        process = start(*command, JAX_ENABLE_COMPILATION_CACHE=str(number != signal.SIGINT))
         wait_for(process, out, f"checkpoints/*/*/{moment}")
         process.send_signal(number)
         _, err = finish(process, status)
