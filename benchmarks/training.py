@@ -13,8 +13,8 @@ from timing import header, row, timed
 import offjax
 from offjax.agents.schedule import Schedule
 from offjax.agents.training import Training
-from offjax.study.devices import Devices, batches, stacked
 from offjax.study.plan import key_for
+from offjax.study.runtime.devices import Devices, batches, stacked
 
 SEEDS = 5
 CASES = [

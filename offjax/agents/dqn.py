@@ -10,8 +10,8 @@ from offjax.agents.learner import Trained, untrained
 from offjax.agents.networks import MLP, Network
 from offjax.agents.replay import Batch
 from offjax.agents.schedule import Schedule
-from offjax.envs.contract import Discrete
 from offjax.envs.lanes import at_random
+from offjax.spaces import Discrete
 
 
 @dataclasses.dataclass(frozen=True)

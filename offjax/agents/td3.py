@@ -10,7 +10,7 @@ from offjax.agents.learner import Trained, untrained
 from offjax.agents.networks import MLP, Network
 from offjax.agents.replay import Batch
 from offjax.agents.schedule import Schedule
-from offjax.envs.contract import Box
+from offjax.spaces import Box
 
 SATURATED = 2.0  # where tanh is 0.96
 

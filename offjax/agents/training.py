@@ -12,8 +12,9 @@ from offjax.agents.learner import Learner
 from offjax.agents.networks import Network, Scaler, identity_scaler
 from offjax.agents.schedule import Schedule
 from offjax.agents.td3 import TD3
-from offjax.envs.contract import Actions, Discrete, Env
+from offjax.envs.contract import Env
 from offjax.envs.lanes import Lanes, Rows, start_lanes, step_lanes
+from offjax.spaces import Actions, Discrete
 
 
 def make_learner(actions: Actions, schedule: Schedule) -> Learner:

@@ -52,7 +52,7 @@ def evaluate(
     keep_compiled_programs()
     # Users' code may print, and must not spoil the JSON.
     with one_line_errors(), contextlib.redirect_stdout(sys.stderr):
-        from offjax.logs import evaluation
+        from offjax.evaluation import evaluate as evaluation
 
         if save_q and len(policy) > 1:
             raise InputError("--save-q takes one policy")

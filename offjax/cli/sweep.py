@@ -40,7 +40,8 @@ def sweep(
         from offjax.study.loading import load_config, parse_settings
 
         resolved = load_config(config, parse_settings([*(settings or []), *(more or [])]))
-        from offjax.study import hosts, run
+        from offjax.study import run
+        from offjax.study.runtime import hosts
 
         _hush_orbax()
         if coordinator:

@@ -8,9 +8,10 @@ from typing import Any
 
 import jax
 
-from offjax.envs.contract import Box, Env
+from offjax.envs.contract import Env
 from offjax.envs.quiet import quietly
 from offjax.errors import InputError
+from offjax.spaces import Box
 
 with quietly():
     from brax import envs

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 
-from offjax.envs.contract import Actions, Box, Discrete, Env
+from offjax.envs.contract import Env
 from offjax.errors import InputError
+from offjax.spaces import Actions, Box, Discrete
 
 NAMES = tuple(gymnax.registered_envs)
 # Others count as stochastic, which costs more truth rollouts but is never wrong.

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from offjax.envs.contract import Actions, Env
+from offjax.envs.contract import Env
+from offjax.spaces import Actions
 
 
 class Lanes(NamedTuple):

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from offjax.envs.contract import Box, Env
+from offjax.envs.contract import Env
 from offjax.envs.quiet import quietly
+from offjax.spaces import Box
 
 with quietly():
     from mujoco import mjx

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.envs.contract import Discrete, Env
+from offjax.envs.contract import Env
 from offjax.errors import InputError
 from offjax.linear.moments import Moments
 from offjax.linear.system import RANK_TOLERANCE
+from offjax.spaces import Discrete
 
 if TYPE_CHECKING:
     from jaxtyping import ArrayLike, Float64

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.envs.contract import Actions
+from offjax.spaces import Actions
 
 MEDIAN_PAIRS = 10_000
 

@@ -14,9 +14,9 @@ from offjax.agents.learner import Learner
 from offjax.agents.networks import Network, identity_scaler
 from offjax.agents.schedule import Schedule
 from offjax.agents.training import make_learner
-from offjax.envs.contract import Actions, Box, Discrete
 from offjax.errors import InputError, unknown
 from offjax.features.fourier import Fourier, fourier_features
+from offjax.spaces import Actions, Box, Discrete
 from offjax.store.checkpoints import load_tree
 from offjax.store.files import DamagedError, absolute, load_arrays, write_atomically
 from offjax.store.folder import Shelf, check_format

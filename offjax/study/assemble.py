@@ -10,10 +10,10 @@ from offjax.linear.estimators import Status
 from offjax.linear.selection import choose_fqi_ridge, choose_lstd_ridge
 from offjax.store.files import Arrays
 from offjax.store.results import squeezed
-from offjax.study.cells import ESTIMATORS
 from offjax.study.config import Config
 from offjax.study.facts import Facts
 from offjax.study.plan import Plan
+from offjax.study.stages.cells import ESTIMATORS
 
 CELL = ("task", "features", "dataset", "seed", "gamma", "size", "ridge")
 _KINDS = ("target", "random", "weaker", "epsilon", "gaussian", "behaviour", "log")

@@ -10,9 +10,9 @@ from etils import epath
 
 from offjax.store.folder import Shelf
 from offjax.study.config import Config, Task
-from offjax.study.devices import Devices
 from offjax.study.plan import Plan
-from offjax.study.progress import Progress
+from offjax.study.runtime.devices import Devices
+from offjax.study.runtime.progress import Progress
 
 
 @dataclasses.dataclass

@@ -10,15 +10,15 @@ from etils import epath
 
 from offjax.errors import InputError
 from offjax.store.files import is_bucket
-from offjax.study.cells import ESTIMATORS
-from offjax.study.collect import jobs_of, steps_of
 from offjax.study.config import BLOCKS, horizon
-from offjax.study.devices import JOBS_IN_FLIGHT
 from offjax.study.rollouts import CHUNK_STEPS
-from offjax.study.solve import mixture_bytes
+from offjax.study.runtime.devices import JOBS_IN_FLIGHT
+from offjax.study.runtime.workers import AnyPipeline
+from offjax.study.stages.cells import ESTIMATORS
+from offjax.study.stages.collect import jobs_of, steps_of
+from offjax.study.stages.solve import mixture_bytes
+from offjax.study.stages.truth import repeats
 from offjax.study.sums import sums_bytes
-from offjax.study.truth import repeats
-from offjax.study.workers import AnyPipeline
 
 # The dataset, its file and the CSV are in memory together at the end.
 RESULT_COPIES = 4

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from offjax.store.files import Arrays
 from offjax.study.bench import Bench
-from offjax.study.truth import discounted, standard_error
+from offjax.study.stages.truth import discounted, standard_error
 
 Facts = xr.Dataset
 

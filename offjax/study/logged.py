@@ -10,9 +10,9 @@ from offjax.envs.lanes import Rows
 from offjax.features.policy import Featurizer, Lens
 from offjax.store.files import Arrays
 from offjax.study.bench import Bench
-from offjax.study.collect import sample_of, stored_blocks
 from offjax.study.config import BLOCKS
 from offjax.study.plan import Source, key_for
+from offjax.study.stages.collect import sample_of, stored_blocks
 from offjax.study.subject import Subject, log_actions
 from offjax.study.sums import new_sums
 

@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.envs.contract import Box, Env
+from offjax.envs.contract import Env
 from offjax.envs.lanes import Lanes, Rows, at_random, select, start_lanes, step_lanes
+from offjax.spaces import Box
 from offjax.study.bench import Bench
-from offjax.study.devices import stacked, tree_bytes
 from offjax.study.plan import key_for
+from offjax.study.runtime.devices import stacked, tree_bytes
 from offjax.study.subject import Subject
 
 CHUNK_STEPS = 25

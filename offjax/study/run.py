@@ -13,9 +13,9 @@ import jax
 import xarray as xr
 from etils import epath
 
-from offjax.envs.contract import Box
 from offjax.errors import InputError
 from offjax.report import tables
+from offjax.spaces import Box
 from offjax.store.files import absolute, write_atomically
 from offjax.store.folder import archive_outputs, read_record, write_record
 from offjax.store.lock import locked
@@ -25,15 +25,15 @@ from offjax.study.assemble import assemble
 from offjax.study.bench import Bench
 from offjax.study.budget import Budget, budget, refuse_if_too_large
 from offjax.study.config import Config
-from offjax.study.devices import Devices, unused_gpu
-from offjax.study.hosts import Hosts
 from offjax.study.loading import ConfigLike, load_config, to_toml
 from offjax.study.plan import plan_task
-from offjax.study.progress import Progress
+from offjax.study.runtime.devices import Devices, unused_gpu
+from offjax.study.runtime.hosts import Hosts
+from offjax.study.runtime.progress import Progress
+from offjax.study.runtime.workers import AnyPipeline, run_units, stopping_on_signals, units_of
 from offjax.study.seeds import Pipeline
 from offjax.study.subject import build_subject
 from offjax.study.tabular import TabularPipeline
-from offjax.study.workers import AnyPipeline, run_units, stopping_on_signals, units_of
 
 LIBRARIES = (
     "offjax",

@@ -15,14 +15,15 @@ from offjax.features.fourier import Fourier, draw_fourier, median_squared_distan
 from offjax.features.policy import Featurizer, Lens
 from offjax.store.files import Arrays, digest
 from offjax.store.trained import Networks, describe_networks
-from offjax.study import facts, logged, truth
+from offjax.study import facts, logged
 from offjax.study.bench import Bench, Material, moments_stage
-from offjax.study.collect import Order, collect
 from offjax.study.config import horizon
 from offjax.study.plan import Source, key_for
 from offjax.study.rollouts import Driver, Rollouts
+from offjax.study.stages import truth
+from offjax.study.stages.collect import Order, collect
+from offjax.study.stages.train import Trainer
 from offjax.study.subject import Subject, fourier_inputs
-from offjax.study.train import Trainer
 
 
 @dataclasses.dataclass

@@ -10,12 +10,13 @@ import numpy as np
 
 from offjax.agents.learner import Learner
 from offjax.agents.training import make_learner
-from offjax.envs.contract import Actions, Box, Discrete, Env
+from offjax.envs.contract import Env
 from offjax.envs.lanes import start_lanes
 from offjax.envs.registry import make_env
 from offjax.errors import InputError, unknown
 from offjax.features.fourier import fourier_features, joined
 from offjax.features.policy import FeatureMap, Policy
+from offjax.spaces import Actions, Box, Discrete
 from offjax.store.files import digest
 from offjax.store.trained import parse_run_spec
 from offjax.study import user_code
@@ -104,7 +105,7 @@ def _make_env(task: Task) -> tuple[Env, str]:
 
 
 def _read(name: str, source: LogSource) -> Any:
-    from offjax.logs.reading import read_log
+    from offjax.data.log import read_log
 
     options: Any = source.model_dump()
     log = read_log(options.pop("path"), **options)

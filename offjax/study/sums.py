@@ -9,7 +9,7 @@ import numpy as np
 from offjax.linear.moments import Moments, moments
 from offjax.linear.whitened import Basis, WhitenedSums, add_whitened, zero_moments
 from offjax.study.bench import Bench
-from offjax.study.devices import Devices
+from offjax.study.runtime.devices import Devices
 
 
 class Sums(Protocol):

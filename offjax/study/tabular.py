@@ -12,9 +12,9 @@ from offjax.errors import unknown
 from offjax.store.files import Arrays, digest
 from offjax.study import facts
 from offjax.study.bench import Bench, Material, moments_stage
-from offjax.study.collect import stored_blocks
 from offjax.study.config import BLOCKS
 from offjax.study.plan import Source, key_for
+from offjax.study.stages.collect import stored_blocks
 from offjax.study.sums import new_sums
 
 CHUNK_ROWS = 4096

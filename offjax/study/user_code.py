@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.envs.contract import Actions, Box, Discrete, Env
+from offjax.envs.contract import Env
 from offjax.errors import InputError
 from offjax.features.policy import FeatureMap, Policy
+from offjax.spaces import Actions, Box, Discrete
 from offjax.store.files import digest
 from offjax.store.spec import load_spec, source_files
 from offjax.store.trained import load_features, load_policy, parse_run_spec

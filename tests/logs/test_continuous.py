@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from offjax import InputError, evaluate, load_q
-from offjax.logs.weights import level_for, thin
+from offjax.estimators.weights import level_for, thin
 
 
 def lean(obs):

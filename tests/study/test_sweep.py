@@ -6,8 +6,8 @@ import xarray as xr
 from sweeps import SUPPLIED, THERMOSTAT, TRAINED, thermostat_value
 
 import offjax
-from offjax.study import devices
 from offjax.study.facts import weaker_snapshots
+from offjax.study.runtime import devices
 
 
 @pytest.fixture(scope="module")

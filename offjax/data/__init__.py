@@ -1,0 +1,1 @@
+"""Transitions, and users' logs read into them."""

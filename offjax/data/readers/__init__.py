@@ -1,0 +1,1 @@
+"""Files of many formats, read into one table of columns."""

@@ -1,0 +1,1 @@
+"""A log and a policy to an estimate of its value."""

@@ -1,0 +1,1 @@
+"""`offjax.evaluate`: estimates, their verdicts, and rankings."""

@@ -1,1 +1,0 @@
-"""Users' logs: readers, the audit, and `evaluate`."""

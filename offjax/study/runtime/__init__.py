@@ -1,0 +1,1 @@
+"""Where and how stages run: devices, hosts, worker threads and progress."""

@@ -1,0 +1,1 @@
+"""The stages of a sweep, in order: train, truth, collect, solve."""
