@@ -10,6 +10,7 @@ class Guess:
     text: str
     step: int = 0
     about_starts: bool = False
+    options: tuple[str, ...] = ()  # keywords of `read_log` or `evaluate`, any of which settles it
 
     def matters(self, gamma: float, horizon: int | None) -> bool:
         return gamma**self.step > 0.02 and (horizon is None or horizon > self.step)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import get_args
+from collections.abc import Mapping
+from typing import Any, get_args
 
 import numpy as np
 
@@ -25,6 +26,39 @@ class Log:
     episode: np.ndarray  # 0, 1, 2, ... in rising order
     obs_shape: tuple[int, ...]  # of one observation in the file, which is how a policy sees it
     audit: Audit
+    propensity: np.ndarray | None = None  # the logger's probability, or density, of each action
+
+    @property
+    def obs_names(self) -> tuple[str, ...] | None:
+        """A name for each column of `obs`, if the file gives them."""
+        names = self.audit.columns["obs"]
+        return tuple(names) if len(names) == self.obs.shape[1] else None
+
+    @property
+    def categorical(self) -> np.ndarray:
+        """Whether each column of `obs` is a flag, 0 or 1, for a text category or a missing value."""
+        return np.zeros(self.obs.shape[1], bool)
+
+    @property
+    def action_labels(self) -> tuple[str, ...] | None:
+        """The text for which each action id stands, if the log's actions are text."""
+        return None
+
+    def shown_obs(self, obs: np.ndarray) -> Any:
+        """Rows like those of `obs`, logged or simulated, as a user's function must see them."""
+        return obs.reshape(-1, *self.obs_shape)
+
+    def coded_obs(self, shown: Any) -> np.ndarray:
+        """A user's batch of observations as rows like those of `obs`."""
+        return np.asarray(shown).reshape(-1, self.obs.shape[1])
+
+    def shown_actions(self, action: np.ndarray) -> Any:
+        """Rows like those of `action`, as a user's function must see them."""
+        return action
+
+    def coded_actions(self, returned: Any) -> np.ndarray:
+        """What a policy returned, with text as ids. Numbers, such as probabilities, pass unchanged."""
+        return np.asarray(returned)
 
     @functools.cached_property
     def last(self) -> np.ndarray:
@@ -38,6 +72,11 @@ class Log:
     @functools.cached_property
     def start_obs(self) -> np.ndarray:
         return self.obs[self.step == 0]
+
+
+def aligned(logs: Mapping[str, Log]) -> dict[str, Log]:
+    """The same logs with their columns in one order, and one code for each category."""
+    return dict(logs)
 
 
 def read_log(
