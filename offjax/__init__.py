@@ -25,7 +25,7 @@ _MODULES = {
     "store.results": ("load_results",),
     "store.trained": ("load_features", "load_policy"),
     "linear.selection": ("choose_fqi_ridge", "choose_lstd_ridge"),
-    "linear.whitened": ("whitened_moments",),
+    "linear.float32_sums": ("float32_moments", "whitened_moments"),
     "spaces": ("Box", "Discrete"),
     "envs.contract": ("Env",),
     "envs.registry": ("make_env",),

@@ -11,10 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.linear.moments import Moments, checked_rows, clean_rows, products
+from offjax.linear.moments import Moments, clean_rows, products
 from offjax.linear.system import RANK_TOLERANCE
 
-CHUNK_ROWS = 2000
 # Float32 totals go to the host, and the basis is renewed, after this many chunks.
 CHUNKS_PER_FLUSH = 64
 # Whitened rows have a mean square of about 1. Far above that, the basis has missed a direction.
@@ -86,18 +85,3 @@ def _whitener(cov: Any, count: Any) -> np.ndarray:
     spectrum, vectors = np.linalg.eigh(mean)
     floor = RANK_TOLERANCE * np.where(spectrum[:, -1:] > 0, spectrum[:, -1:], 1)
     return (vectors / np.sqrt(np.maximum(spectrum, floor))[:, None, :]).astype(np.float32)
-
-
-def whitened_moments(
-    phi: Any, next_phi: Any, reward: Any, terminated: Any = None, weight: Any = None
-) -> Moments:
-    """`offjax.moments` with no float64 on the device. The host steers it, so it cannot run inside `jit`."""
-    columns = checked_rows(phi, next_phi, reward, terminated, weight)
-    sums = WhitenedSums(_add_batch, 1, columns[0].shape[1])
-    for start in range(0, len(columns[0]), CHUNK_ROWS):
-        sums.add(*(None if c is None else c[None, start : start + CHUNK_ROWS] for c in columns))
-    with jax.enable_x64(True):
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf[0]), sums.result())
-
-
-_add_batch = jax.jit(jax.vmap(add_whitened))
