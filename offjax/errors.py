@@ -17,3 +17,8 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; did you mean {nearest(name, choices)!r}?")
+
+
+def first_line(error: BaseException) -> str:
+    """An error from code that is not offjax's, short enough to go inside a message."""
+    return f"{type(error).__name__}: " + str(error).partition("\n")[0]

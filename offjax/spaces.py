@@ -1,9 +1,24 @@
-"""The sets from which actions come."""
+"""The sets from which actions come, and how one is inferred from a log."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from offjax.errors import InputError
+
+MAX_LEVELS = 4096
+# Numbers that are not whole count as levels if each is logged so many times on average.
+MIN_REPEATS = 5
+
+Array = Any  # of NumPy on the host, or of JAX in a trace
+
+
+def namespace(array: Array) -> Any:
+    """NumPy for a log's rows, which keep their own precision, and JAX for a simulator's."""
+    return jnp if isinstance(array, jax.Array) else np
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,27 +27,71 @@ class Discrete:
 
     n: int
 
+    @property
+    def levels(self) -> np.ndarray:
+        return np.arange(self.n, dtype=np.int32)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
     def sample(self, key: jax.Array, rows: int) -> jax.Array:
         return jax.random.randint(key, (rows,), 0, self.n, jnp.int32)
 
-    def encode(self, action: jax.Array) -> jax.Array:
+    def encode(self, action: Array) -> Array:
         """A batch of actions as vectors."""
-        return jax.nn.one_hot(action, self.n, dtype=jnp.float32)
+        return (action.reshape(-1, 1) == self.levels[None]).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Listed:
+    """Actions are the rows of `levels`: a log's own ids, doses or vectors."""
+
+    levels: np.ndarray
+
+    @property
+    def n(self) -> int:
+        return len(self.levels)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.levels.shape[1:]
+
+    def sample(self, key: jax.Array, rows: int) -> np.ndarray:
+        return self.levels[np.asarray(jax.random.randint(key, (rows,), 0, self.n))]
+
+    def encode(self, action: Array) -> Array:
+        """One-hot, with a last place for any action that is not listed."""
+        matches = (action.reshape(len(action), 1, -1) == self.levels.reshape(1, self.n, -1)).all(-1)
+        return namespace(action).concatenate([matches, ~matches.any(1, keepdims=True)], 1).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
 class Box:
-    """Actions are vectors of `n` numbers between `low` and `high`, each a number or a tuple of `n`."""
+    """Actions are vectors of `n` numbers between `low` and `high`, each a number or a tuple of `n`.
+
+    `scalar` is for a log whose action is one plain column, so that a batch has shape (rows,).
+    """
 
     n: int
     low: float | tuple[float, ...] = -1.0
     high: float | tuple[float, ...] = 1.0
+    scalar: bool = False
+
+    @property
+    def levels(self) -> None:
+        return None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.scalar else (self.n,)
 
     def sample(self, key: jax.Array, rows: int) -> jax.Array:
-        return self.stretch(jax.random.uniform(key, (rows, self.n), jnp.float32, -1, 1))
+        unit = jax.random.uniform(key, (rows, self.n), jnp.float32, -1, 1)
+        return self.stretch(unit).reshape(rows, *self.shape)
 
-    def encode(self, action: jax.Array) -> jax.Array:
-        return action
+    def encode(self, action: Array) -> Array:
+        return action.reshape(len(action), self.n)
 
     def stretch(self, unit: jax.Array) -> jax.Array:
         """Map [-1, 1] onto the box."""
@@ -48,4 +107,38 @@ class Box:
         return jnp.asarray(self.low, jnp.float32), jnp.asarray(self.high, jnp.float32)
 
 
-Actions = Discrete | Box
+Actions = Discrete | Listed | Box
+
+
+def infer_actions(logged: np.ndarray, rows: int, answers: np.ndarray | None = None) -> Actions:
+    """The space of a log of so many `rows`, from its distinct actions and some of the target's answers."""
+    flat = logged.reshape(len(logged), -1)
+    if answers is not None and flat.shape[1] == 1 and answers[0].size > 1:
+        return Listed(_owners_of_probabilities(np.unique(logged, axis=0), answers[0].size))
+    countable = len(logged) <= MAX_LEVELS and (len(logged) * MIN_REPEATS <= rows or _whole(logged))
+    if countable and (answers is None or _picks_levels(answers.reshape(len(answers), -1), flat)):
+        return Listed(np.unique(logged, axis=0))
+    low, high = (tuple(bound.astype(float).tolist()) for bound in (flat.min(0), flat.max(0)))
+    return Box(flat.shape[1], low, high, scalar=logged.ndim == 1)
+
+
+def _picks_levels(answers: np.ndarray, logged: np.ndarray) -> bool:
+    typed_as_ids = answers.dtype.kind != "f" or logged.dtype.kind != "f"
+    if typed_as_ids and _whole(answers) and _whole(logged):
+        return True
+    return set(map(tuple, answers.tolist())) <= set(map(tuple, logged.tolist()))
+
+
+def _owners_of_probabilities(logged: np.ndarray, count: int) -> np.ndarray:
+    if _whole(logged) and logged.min() >= 0 and logged.max() < count:
+        return np.arange(count).reshape(-1, *logged.shape[1:])
+    if len(logged) == count:
+        return logged
+    raise InputError(
+        f"the policy returned {count} numbers per observation, which were read as probabilities, but the "
+        f"log has {len(logged)} different actions, from {logged.min():g} to {logged.max():g}"
+    )
+
+
+def _whole(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool((values == np.rint(values)).all())

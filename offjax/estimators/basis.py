@@ -1,17 +1,34 @@
 """The built-in features of a log: a constant, the standardised inputs, and Fourier features of them."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from offjax.data.distinct import index_in
-from offjax.features.fourier import Fourier, draw_fourier
 
 # So large that no ridge shrinks the mean value.
 CONSTANT = 30.0
 MOST_LINEAR_INPUTS = 128
+
+
+class Fourier(NamedTuple):
+    """x -> cos(x @ frequencies + phases)."""
+
+    frequencies: jax.Array
+    phases: jax.Array
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return jnp.cos(jnp.matmul(x, self.frequencies, precision="highest") + self.phases[None])
+
+
+def draw_fourier(rng: np.random.Generator, inputs: int, size: int, sharpness: float) -> Fourier:
+    """`size` features whose inner product estimates (size / 2) exp(-sharpness |x - x'|^2)."""
+    frequencies = np.sqrt(2 * sharpness) * rng.standard_normal((inputs, size))
+    phases = rng.uniform(0, 2 * np.pi, size)
+    return Fourier(jnp.asarray(frequencies, jnp.float32), jnp.asarray(phases, jnp.float32))
 
 
 @dataclasses.dataclass(frozen=True)
