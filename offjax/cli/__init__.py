@@ -2,7 +2,7 @@
 
 import typer
 
-from offjax.cli import evaluate, sweep
+from offjax.cli import evaluate, inspect, sweep
 
 app = typer.Typer(
     help="Offline policy evaluation: can this policy's value be estimated from that data?",
@@ -14,3 +14,4 @@ app = typer.Typer(
 app.command()(sweep.sweep)
 app.command()(sweep.report)
 app.command()(evaluate.evaluate)
+app.command()(inspect.inspect)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from offjax.cli import reading
 from offjax.cli.common import keep_compiled_programs, one_line_errors
 from offjax.errors import InputError
 
@@ -17,9 +18,7 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 
 def evaluate(
-    log: Annotated[
-        Path, typer.Argument(help="An NPZ, HDF5, Parquet, JSON Lines or CSV file, or a Minari folder.")
-    ],
+    log: reading.LogPath,
     policy: Annotated[
         list[str],
         _option(
@@ -35,15 +34,11 @@ def evaluate(
     ] = None,
     features: Annotated[str, _option("SPEC", "auto, one-hot, fourier, a function or a run folder.")] = "auto",
     ridge: Annotated[float | None, _option("R", "Use this ridge rather than choose one.")] = None,
-    column: Annotated[
-        list[str] | None, _option("ROLE=NAME", "Name a column, as in reward=profit or obs=x,y.")
-    ] = None,
-    ends: Annotated[
-        str, _option("KIND", "terminal or time-limit: what the ends are, if the log does not say.")
-    ] = "auto",
-    time_limit: Annotated[
-        int | None, _option("STEPS", "The length at which episodes were cut, if the log does not say.")
-    ] = None,
+    column: reading.Column = None,
+    ends: reading.Ends = "auto",
+    time_limit: reading.TimeLimit = None,
+    layout: reading.Layout = "auto",
+    bandit: reading.Bandit = False,
     seed: Annotated[int, _option("N", "For the random features, held-out episodes and samplers.")] = 0,
     save_q: Annotated[Path | None, _option("FILE.npz", "Save the fitted Q, for offjax.load_q.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
@@ -65,9 +60,11 @@ def evaluate(
             starts=starts and _load_starts(starts),
             features=_load(features, "load_features", evaluation.BUILT_IN_FEATURES),
             ridge=ridge,
-            columns=dict(map(_role_and_name, column or ())),
+            columns=reading.column_map(column),
             ends=ends,
             time_limit=time_limit,
+            layout=layout,
+            bandit=bandit,
             seed=seed,
         )
         if save_q and isinstance(found, evaluation.Evaluation):
@@ -101,10 +98,3 @@ def _load_starts(path: Path) -> Any:
             return np.lib.format.read_array(file, allow_pickle=False)
         except ValueError as error:
             raise InputError(f"{path} is not an array of numbers written by numpy.save") from error
-
-
-def _role_and_name(text: str) -> tuple[str, str]:
-    role, _, name = text.partition("=")
-    if not name:
-        raise InputError(f"--column takes ROLE=NAME, as in reward=profit, but got {text!r}")
-    return role, name

@@ -9,6 +9,7 @@ from offjax.data.distinct import fingerprint
 from offjax.data.readers.table import FLAGS, Table
 
 Ends = Literal["auto", "terminal", "time-limit"]
+Layout = Literal["auto", "steps", "next-step", "same-step", "rlds", "dreamer"]
 
 # A stretch without ends that is longer than this may hide time limits.
 SHORTEST_USUAL_LIMIT = 100

@@ -8,9 +8,9 @@ from typing import Any, get_args
 import numpy as np
 
 from offjax.data.audit import Audit
-from offjax.data.episodes import Ends, Episodes, steps_within
+from offjax.data.episodes import Ends, Episodes, Layout, steps_within
 from offjax.data.readers.columns import ColumnMap
-from offjax.data.readers.formats import Source, read_table
+from offjax.data.readers.formats import LogLike, read_table
 from offjax.errors import InputError, unknown
 
 
@@ -80,11 +80,13 @@ def aligned(logs: Mapping[str, Log]) -> dict[str, Log]:
 
 
 def read_log(
-    source: Source,
+    source: LogLike,
     *,
     columns: ColumnMap | None = None,
     ends: Ends = "auto",
     time_limit: int | None = None,
+    layout: Layout = "auto",
+    bandit: bool = False,
     gamma: float = 0.99,
 ) -> Log:
     """Read a file, a folder or a dict of arrays.

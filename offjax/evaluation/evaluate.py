@@ -8,10 +8,10 @@ from typing import Any, overload
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from offjax.data.episodes import Ends
+from offjax.data.episodes import Ends, Layout
 from offjax.data.log import Log, read_log
 from offjax.data.readers.columns import ColumnMap
-from offjax.data.readers.formats import Source
+from offjax.data.readers.formats import LogLike
 from offjax.errors import InputError, unknown
 from offjax.estimators.fitted_q import Features
 from offjax.estimators.policies import Policy, Target
@@ -28,11 +28,11 @@ LONGEST_HORIZON = 20_000
 
 
 @overload
-def evaluate(log: Source | Log, policy: Policy, gamma: float = ..., **options: Any) -> Evaluation: ...
+def evaluate(log: LogLike | Log, policy: Policy, gamma: float = ..., **options: Any) -> Evaluation: ...
 @overload
-def evaluate(log: Source | Log, policy: Policies, gamma: float = ..., **options: Any) -> Ranking: ...
+def evaluate(log: LogLike | Log, policy: Policies, gamma: float = ..., **options: Any) -> Ranking: ...
 def evaluate(  # type: ignore[misc]
-    log: Source | Log,
+    log: LogLike | Log,
     policy: Policy | Policies,
     gamma: float = 0.99,
     *,
@@ -43,14 +43,16 @@ def evaluate(  # type: ignore[misc]
     columns: ColumnMap | None = None,
     ends: Ends = "auto",
     time_limit: int | None = None,
+    layout: Layout = "auto",
+    bandit: bool = False,
     seed: int = 0,
 ) -> Evaluation | Ranking:
     """Estimate the discounted return of `policy` from `starts`, by default each episode's first observation.
 
     A policy maps a batch of observations to actions or to their probabilities, or is "uniform" or "logged".
     A dict or list of policies gives a `Ranking`. Time limits do not end the return; `horizon` does.
-    `features` is "one-hot", "fourier" or a function of (obs, action). `columns`, `ends` and `time_limit`
-    are those of `read_log`.
+    `features` is "one-hot", "fourier" or a function of (obs, action). `columns`, `ends`, `time_limit`,
+    `layout` and `bandit` are those of `read_log`.
 
     >>> log = {"obs": [0, 0], "action": [0, 1], "reward": [1.0, 3.0], "terminated": [True, True]}
     >>> evaluate(log, "uniform").value
@@ -58,9 +60,11 @@ def evaluate(  # type: ignore[misc]
     """
     _check(gamma, horizon, features, ridge, seed)
     if not isinstance(log, Log):
-        log = read_log(log, columns=columns, ends=ends, time_limit=time_limit, gamma=gamma)
-    elif (columns, ends, time_limit) != (None, "auto", None):
-        raise InputError("this log has been read already; give columns, ends and time_limit to read_log")
+        log = read_log(
+            log, columns=columns, ends=ends, time_limit=time_limit, layout=layout, bandit=bandit, gamma=gamma
+        )
+    elif (columns, ends, time_limit, layout, bandit) != (None, "auto", None, "auto", False):
+        raise InputError("this log has been read already; give the options for reading it to read_log")
     if horizon is not None and gamma**horizon < 1e-12:
         horizon = None  # too far off to count
     problem = Problem(log, float(gamma), horizon, None if starts is None else _starts(starts, log), seed)

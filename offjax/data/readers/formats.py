@@ -13,7 +13,7 @@ from offjax.data.readers.columns import ColumnMap
 from offjax.data.readers.table import Table, gather
 from offjax.errors import InputError
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+LogLike = str | os.PathLike[str] | Mapping[str, Any]
 
 FORMATS = {
     "NPZ": (".npz",),
@@ -24,7 +24,7 @@ FORMATS = {
 }
 
 
-def read_table(source: Source, columns: ColumnMap) -> Table:
+def read_table(source: LogLike, columns: ColumnMap) -> Table:
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "keys"):
             raise InputError(f"a log is a path or a dict of arrays, not a {type(source).__name__}")
