@@ -47,10 +47,13 @@ def evaluate(
     keep_compiled_programs()
     # Users' code may print, and must not spoil the JSON.
     with one_line_errors(), contextlib.redirect_stdout(sys.stderr):
+        from offjax.estimators.fitted_q import check_replaceable
         from offjax.evaluation import evaluate as evaluation
 
         if save_q and len(policy) > 1:
             raise InputError("--save-q takes one policy")
+        if save_q:
+            check_replaceable(save_q)
         policies = {spec: _load(spec, "load_policy", ("uniform", "logged")) for spec in policy}
         found = evaluation.evaluate(
             log,

@@ -9,7 +9,7 @@ from offjax.estimators.weights import Sample
 from offjax.linear.estimators import Status
 
 HELD_OUT_EVERY = 5  # blocks
-MOST_STARTS = 8192
+MAX_STARTS = 8192
 
 
 class Candidate(NamedTuple):
@@ -46,7 +46,7 @@ def try_ridges(
     aside = held_out(regression.problem.block)
     training = regression.moments(trial.fitted.where(~aside))
     whole = training + regression.moments(trial.fitted.where(aside))
-    start = regression.start_features(regression.problem.subsets[:1], MOST_STARTS)[0]
+    start = regression.start_features(regression.problem.subsets[:1], MAX_STARTS)[0]
     fit = regression.solve(whole, ridges)
 
     theta = regression.solve(training, ridges).theta

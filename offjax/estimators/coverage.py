@@ -3,12 +3,12 @@
 import numpy as np
 
 from offjax.data.distinct import distinct, index_in
-from offjax.estimators.basis import Basis
-from offjax.estimators.policies import Choices
+from offjax.estimators.fitted_q import FourierFeatures
 from offjax.estimators.regression import Regression
 from offjax.estimators.weights import Sample
 from offjax.linear.moments import Moments
 from offjax.linear.system import RANK_TOLERANCE
+from offjax.policy import Choices
 
 
 def unlogged_share(
@@ -16,13 +16,14 @@ def unlogged_share(
 ) -> float:
     """Counts actions that the log never takes or, for a user's features, directions that it never spans."""
     problem, features = regression.problem, regression.features
-    if isinstance(features, Basis):
+    if isinstance(features, FourierFeatures):
         if features.levels is None:
             return 0.0
         logged = distinct(problem.log.action)
-        at_start = _unlogged(regression.start_choices, logged)
+        at_start = _unlogged(regression.target.at_starts, logged)
         after = (
-            _unlogged(regression.next_choices.at(sample.rows), logged) * ~problem.log.terminated[sample.rows]
+            _unlogged(regression.target.following.at(sample.rows), logged)
+            * ~problem.log.terminated[sample.rows]
         )
     else:
         spectrum, directions = np.linalg.eigh(np.asarray(m.cov))

@@ -6,11 +6,15 @@ import functools
 import numpy as np
 
 from offjax.data.log import Log
+from offjax.data.transitions import Transitions
 from offjax.estimators.fitted_q import FittedQ
+from offjax.features.feature_map import Features
+from offjax.features.reducer import logged_transitions
 from offjax.linear.intervals import leave_one_out
 
+TOLERANCE = 0.05  # `ok` claims an error within this share of the value
 BLOCKS = 20
-FEWEST_EPISODES = 5  # for an interval
+MIN_EPISODES = 5  # for an interval
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +24,12 @@ class Problem:
     horizon: int | None
     given_starts: np.ndarray | None
     seed: int
+    features: Features | str = "auto"
+    ridge: float | None = None
+
+    @functools.cached_property
+    def transitions(self) -> Transitions:
+        return logged_transitions(self.log)
 
     @property
     def starts(self) -> np.ndarray:
@@ -30,7 +40,7 @@ class Problem:
         """Episodes are dealt to blocks at random, since their order in a file is rarely random."""
         episodes = len(self.log.start_obs)
         return np.random.default_rng(self.seed).permutation(episodes) % (
-            BLOCKS if episodes >= FEWEST_EPISODES else 1
+            BLOCKS if episodes >= MIN_EPISODES else 1
         )
 
     @functools.cached_property

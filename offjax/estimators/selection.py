@@ -7,16 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from offjax.estimators import weights
-from offjax.estimators.basis import draw_basis
 from offjax.estimators.candidates import Candidate, Trial, held_out, try_ridges
 from offjax.estimators.coverage import unlogged_share
-from offjax.estimators.fitted_q import Features, LinearQ
-from offjax.estimators.policies import Target
+from offjax.estimators.fitted_q import FourierFeatures, LinearQ
 from offjax.estimators.problem import Estimate, Problem
 from offjax.estimators.regression import Regression
+from offjax.estimators.target import Target
+from offjax.features.feature_map import Features, FitInputs
+from offjax.features.fourier import FourierMap
 from offjax.linear.diagnostics import diagnose
 from offjax.linear.estimators import Status
 from offjax.linear.moments import Moments
+from offjax.policy import uniform_policy
 
 BANDWIDTHS = (0.6, 1.2, 2.4)
 WAVES = 256
@@ -29,6 +31,15 @@ NO_EXTRAPOLATION = 0.005  # a weighting this good ends the search
 GOOD = 2.0  # times the best score
 
 
+def fit_linear(problem: Problem, target: Target) -> Estimate:
+    features = problem.features if callable(problem.features) else None
+    endless = problem.gamma == 1 and problem.horizon is None and not problem.log.terminated.any()
+    if endless and features is None:
+        failure = "No logged episode terminates, so at gamma 1 the system is singular. Pass a horizon."
+        return Estimate("no fit", np.array([np.nan]), None, np.zeros(len(problem.starts)), failure=failure)
+    return Search(problem, target, features, problem.ridge).estimate()
+
+
 @dataclasses.dataclass
 class Search:
     problem: Problem
@@ -38,19 +49,18 @@ class Search:
 
     def __post_init__(self) -> None:
         log = self.problem.log
-        now, *self._choices = self.target.along_log(self.problem.starts)
-        evidence = weights.evidence(log.action, now, self.target.levels)
+        log_ratio = weights.log_likelihood_ratio(log.action, self.target.now, self.target.actions.levels)
         self._regressions: dict[tuple[str, float | None], Regression] = {}
         self._weights = {
-            "path": weights.path_weights(self.problem, evidence),
-            "matching": weights.matching_weights(evidence),
+            "path": weights.path_weights(self.problem, log_ratio),
+            "matching": weights.matching_weights(log_ratio),
         }
         relevance = self._weights["path"] + 0.3 * self._weights["matching"]
         aside = held_out(self.problem.block)
         self._scored = self._thin(relevance * aside if aside.any() else relevance, SCORED_ROWS)
         if self.features is not None and self.ridge is not None:
             # The user has named an estimator in full.
-            self._weights = {"even": np.ones(len(evidence))}
+            self._weights = {"even": np.ones(len(log_ratio))}
 
     @functools.cached_property
     def ridges(self) -> np.ndarray:
@@ -80,19 +90,23 @@ class Search:
         return weights.thin(weight, weights.level_for(weight, rows), self.problem.seed)
 
     def _candidates(self, weighting: str) -> Iterator[Candidate]:
-        log, weight = self.problem.log, self._weights[weighting]
+        weight = self._weights[weighting]
         trial = Trial(weighting, self._thin(weight, GRID_ROWS), self._thin(weight, SCORED_ROWS), self._scored)
         rng, rows = np.random.default_rng([self.problem.seed, *weighting.encode()]), trial.fitted.rows
         for bandwidth in BANDWIDTHS if self.features is None else (None,):
             features = self.features
             if bandwidth is not None:
-                features = draw_basis(
-                    rng, log.obs[rows], log.action[rows], self.target.levels, WAVES, bandwidth
-                )
+                features = self._fourier(rng, rows, bandwidth)
             assert features is not None
-            regression = Regression(self.problem, features, *self._choices)
+            regression = Regression(self.problem, features, self.target)
             self._regressions[weighting, bandwidth] = regression
             yield from try_ridges(regression, trial, bandwidth, self.ridges)
+
+    def _fourier(self, rng: np.random.Generator, rows: np.ndarray, bandwidth: float) -> FourierFeatures:
+        actions, sample = self.target.actions, self.problem.transitions.at(rows)
+        fourier = FourierMap(actions, sample.obs.shape[1], WAVES, bandwidth**-2, linear=True)
+        params = fourier.fit(rng, FitInputs(sample, self.target.policy or uniform_policy(actions), None))
+        return FourierFeatures(params, actions.levels)
 
     def _good(self, group: list[Candidate]) -> list[Candidate]:
         """By value: those that score nearly best, and each bandwidth's best, so that none is unopposed."""

@@ -7,6 +7,7 @@ That leaves one unknown per state, however many actions there are.
 import operator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import bicgstab, spsolve
@@ -14,10 +15,9 @@ from scipy.sparse.linalg import bicgstab, spsolve
 from offjax.data.distinct import distinct, index_in, is_whole
 from offjax.data.log import Log
 from offjax.estimators.fitted_q import TableQ
-from offjax.estimators.policies import Target
-from offjax.estimators.problem import Estimate, Problem
-from offjax.estimators.weights import discrete_evidence, path_mass
-from offjax.evaluation.verdict import TOLERANCE
+from offjax.estimators.problem import TOLERANCE, Estimate, Problem
+from offjax.estimators.target import Target
+from offjax.estimators.weights import discrete_log_ratio, path_mass
 
 SAMPLER_DRAWS = 1 << 21  # over all states
 # Gamma 1 is taken as a limit, so that paths that never end show as huge values.
@@ -55,8 +55,11 @@ class Chain(NamedTuple):
         return self.missing > 1 - 1e-12
 
 
-def fit_table(problem: Problem, target: Target, ridge: float) -> Estimate:
-    log, gamma = problem.log, min(problem.gamma, NEARLY_ONE)
+def fit_table(problem: Problem, target: Target) -> Estimate | None:
+    log, gamma, ridge = problem.log, min(problem.gamma, NEARLY_ONE), problem.ridge or 0.0
+    countable = problem.features == "auto" and target.actions.levels is not None and has_discrete_states(log)
+    if not (countable or problem.features == "one-hot"):
+        return None
     states = distinct(np.concatenate([log.obs, log.next_obs[~log.terminated], problem.starts]))
     actions = distinct(log.action)
     codes, pair = np.unique(
@@ -64,7 +67,7 @@ def fit_table(problem: Problem, target: Target, ridge: float) -> Estimate:
     )
     pairs = np.stack(np.divmod(codes, len(actions)), 1)
     start, following = index_in(states, problem.starts), index_in(states, log.next_obs)
-    if target.is_logged:
+    if target.policy is None:
         wanted = np.bincount(pair) / np.bincount(pairs[pair, 0])[pairs[:, 0]]
     else:
         wanted = _probabilities(target, states, actions, pairs)
@@ -93,9 +96,9 @@ def fit_table(problem: Problem, target: Target, ridge: float) -> Estimate:
     later = state_values if problem.horizon is None else _values(chain, problem.horizon - 1)
     q = (whole.reward + problem.gamma * (whole.moves @ later)) / whole.visits
     doubts: tuple[str, ...] = ()
-    if problem.horizon is None and not (target.is_logged or ridge or endless):
+    if problem.horizon is None and not (target.policy is None or ridge or endless):
         td = log.reward + problem.gamma * state_values[following] * ~log.terminated - q[pair]
-        mass = path_mass(problem, discrete_evidence(pairs[pair, 1], wanted[pair]))
+        mass = path_mass(problem, discrete_log_ratio(pairs[pair, 1], wanted[pair]))
         doubts = _hidden_state(np.bincount(log.episode, mass * td), values[0])
     return Estimate(
         doubts=doubts,
@@ -122,7 +125,9 @@ def _hidden_state(drifts: np.ndarray, value: float) -> tuple[str, ...]:
 
 
 def _probabilities(target: Target, states: np.ndarray, actions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    choices = target.choices(states, max(16, SAMPLER_DRAWS // len(states)))
+    assert target.policy is not None
+    draws = max(16, SAMPLER_DRAWS // len(states))
+    choices = target.policy.along(jax.random.key(target.problem.seed), states, draws, thin=False)
     state = np.arange(len(states)).repeat(choices.probabilities.shape[1])
     action = index_in(actions, choices.actions.reshape(len(state), -1))
     logged = action >= 0

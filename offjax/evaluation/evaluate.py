@@ -1,6 +1,7 @@
 """`offjax.evaluate`: a policy's value from a log, and whether to believe it."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Mapping
 from typing import Any, overload
@@ -13,27 +14,29 @@ from offjax.data.log import Log, read_log
 from offjax.data.readers.columns import ColumnMap
 from offjax.data.readers.formats import LogLike
 from offjax.errors import InputError, unknown
-from offjax.estimators.fitted_q import Features
-from offjax.estimators.policies import Policy, Target
 from offjax.estimators.problem import Estimate, Problem
-from offjax.estimators.selection import Search
-from offjax.estimators.table import fit_table, has_discrete_states
+from offjax.estimators.registry import ESTIMATORS
+from offjax.estimators.target import Target, target_of
 from offjax.evaluation.ranking import Ranking, rank
-from offjax.evaluation.verdict import MOST, Evaluation, judge
+from offjax.evaluation.verdict import MAX_UNCOVERED, Evaluation, judge
+from offjax.features.feature_map import Features
+from offjax.features.given import given_on
+from offjax.policy import PolicyLike
 
-Policies = Mapping[str, Policy] | list[Policy] | tuple[Policy, ...]
+Policies = Mapping[str, PolicyLike] | list[PolicyLike] | tuple[PolicyLike, ...]
 
 BUILT_IN_FEATURES = ("auto", "one-hot", "fourier")
-LONGEST_HORIZON = 20_000
+MAX_HORIZON = 20_000
+MAX_FEATURES = 2048
 
 
 @overload
-def evaluate(log: LogLike | Log, policy: Policy, gamma: float = ..., **options: Any) -> Evaluation: ...
+def evaluate(log: LogLike | Log, policy: PolicyLike, gamma: float = ..., **options: Any) -> Evaluation: ...
 @overload
 def evaluate(log: LogLike | Log, policy: Policies, gamma: float = ..., **options: Any) -> Ranking: ...
 def evaluate(  # type: ignore[misc]
     log: LogLike | Log,
-    policy: Policy | Policies,
+    policy: PolicyLike | Policies,
     gamma: float = 0.99,
     *,
     horizon: int | None = None,
@@ -67,12 +70,15 @@ def evaluate(  # type: ignore[misc]
         raise InputError("this log has been read already; give the options for reading it to read_log")
     if horizon is not None and gamma**horizon < 1e-12:
         horizon = None  # too far off to count
-    problem = Problem(log, float(gamma), horizon, None if starts is None else _starts(starts, log), seed)
+    if callable(features):
+        features = _own_features(log, features)
+    starts = None if starts is None else _starts(starts, log)
+    problem = Problem(log, float(gamma), horizon, starts, seed, features, ridge)
     several = isinstance(policy, Mapping | list | tuple)
-    targets = {name: Target(one, log, seed) for name, one in _named(policy).items()}
+    targets = {name: target_of(problem, one) for name, one in _named(policy).items()}
     # At these sizes BLAS threads gain nothing, and on a busy machine their waiting triples the time.
     with threadpool_limits(1, "blas"):
-        estimates = {name: _estimate(problem, target, features, ridge) for name, target in targets.items()}
+        estimates = {name: _estimate(problem, target) for name, target in targets.items()}
     return rank(problem, estimates) if several else judge(problem, *estimates.values())
 
 
@@ -81,16 +87,21 @@ def _check(
 ) -> None:
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must be between 0 and 1, but is {gamma}")
-    if horizon is not None and not (
-        isinstance(horizon, numbers.Integral) and 1 <= horizon <= LONGEST_HORIZON
-    ):
-        raise InputError(f"the horizon must be a whole number from 1 to {LONGEST_HORIZON}, but is {horizon}")
+    if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= MAX_HORIZON):
+        raise InputError(f"the horizon must be a whole number from 1 to {MAX_HORIZON}, but is {horizon}")
     if ridge is not None and not 0 <= ridge < np.inf:
         raise InputError(f"the ridge must be 0 or positive, but is {ridge}")
     if seed < 0:
         raise InputError(f"the seed must not be negative, but is {seed}")
     if not callable(features) and features not in BUILT_IN_FEATURES:
         raise unknown("features", str(features), BUILT_IN_FEATURES)
+
+
+def _own_features(log: Log, function: Features) -> Features:
+    given = given_on(log, function)
+    if given.size > MAX_FEATURES:
+        raise InputError(f"the feature function may give {MAX_FEATURES} features, but gives {given.size}")
+    return functools.partial(given.apply, ())
 
 
 def _starts(starts: Any, log: Log) -> np.ndarray:
@@ -105,7 +116,7 @@ def _starts(starts: Any, log: Log) -> np.ndarray:
     return same_type if log.obs.dtype.kind == "f" or (same_type == given).all() else given
 
 
-def _named(policies: Policy | Policies) -> Mapping[str, Policy]:
+def _named(policies: PolicyLike | Policies) -> Mapping[str, PolicyLike]:
     if not isinstance(policies, Mapping | list | tuple):
         return {"policy": policies}
     if not policies:
@@ -118,44 +129,31 @@ def _named(policies: Policy | Policies) -> Mapping[str, Policy]:
     return dict(zip(names, policies, strict=True))
 
 
-def _estimate(problem: Problem, target: Target, features: Features | str, ridge: float | None) -> Estimate:
-    if target.is_logged and problem.given_starts is not None:
-        raise InputError("the logged policy is known only along the log, so it cannot be given starts")
-    if callable(features):
-        found = Search(problem, target, features, ridge).estimate()
-    else:
-        found = _built_in(problem, target, features, ridge)
-    if callable(features) or ridge:
-        found = _witnessed(found, problem, target)
-    return _from_logged_returns(problem, found) if target.is_logged else found
+def _estimate(problem: Problem, target: Target) -> Estimate:
+    found = _first(problem, target)
+    if callable(problem.features) or problem.ridge:
+        found = _cross_checked(found, problem, target)
+    return _from_logged_returns(problem, found) if target.policy is None else found
 
 
-def _built_in(problem: Problem, target: Target, features: str, ridge: float | None) -> Estimate:
-    log = problem.log
-    if features == "one-hot" or (
-        features == "auto" and target.levels is not None and has_discrete_states(log)
-    ):
-        return fit_table(problem, target, ridge or 0.0)
-    if problem.gamma == 1 and problem.horizon is None and not log.terminated.any():
-        failure = "No logged episode terminates, so at gamma 1 the system is singular. Pass a horizon."
-        return Estimate("no fit", np.array([np.nan]), None, np.zeros(len(log.start_obs)), failure=failure)
-    return Search(problem, target, None, ridge).estimate()
+def _first(problem: Problem, target: Target) -> Estimate:
+    return next(filter(None, (estimator(problem, target) for estimator in ESTIMATORS.values())))
 
 
-def _witnessed(own: Estimate, problem: Problem, target: Target) -> Estimate:
+def _cross_checked(own: Estimate, problem: Problem, target: Target) -> Estimate:
     """A fit with poor features or too large a ridge solves its own equations, so only another exposes it."""
-    if own.failure or own.uncovered > MOST or not problem.allows(own.values[0]):
+    if own.failure or own.uncovered > MAX_UNCOVERED or not problem.allows(own.values[0]):
         return own
-    witness = _built_in(problem, target, "auto", None)
-    if witness.failure or witness.uncovered > MOST or not problem.allows(witness.values[0]):
+    check = _first(dataclasses.replace(problem, features="auto", ridge=None), target)
+    if check.failure or check.uncovered > MAX_UNCOVERED or not problem.allows(check.values[0]):
         doubt = (
             "The log's coverage is too poor for the built-in features to give a value, so this one is right "
             "only if your features can express the true Q. Log episodes of the target to check it."
         )
         return dataclasses.replace(own, doubts=(*own.doubts, doubt))
-    gap = max(own.disagreement, witness.disagreement, float(abs(own.values[0] - witness.values[0])))
+    gap = max(own.disagreement, check.disagreement, float(abs(own.values[0] - check.values[0])))
     return dataclasses.replace(
-        own, disagreement=gap, uncovered=max(own.uncovered, witness.uncovered), shifted=witness.shifted
+        own, disagreement=gap, uncovered=max(own.uncovered, check.uncovered), shifted=check.shifted
     )
 
 

@@ -9,14 +9,13 @@ import numpy as np
 
 from offjax.data.audit import Audit
 from offjax.estimators.fitted_q import FittedQ
-from offjax.estimators.problem import FEWEST_EPISODES, Estimate, Problem
+from offjax.estimators.problem import MIN_EPISODES, TOLERANCE, Estimate, Problem
 from offjax.linear.intervals import interval_from
 
 Verdict = Literal["ok", "doubtful", "unusable"]
 VERDICTS: tuple[Verdict, ...] = ("ok", "doubtful", "unusable")
 
-TOLERANCE = 0.05  # `ok` claims an error within this share of the value
-SLIVER, MOST = 0.02, 0.5  # of the target's path
+NEGLIGIBLE_UNCOVERED, MAX_UNCOVERED = 0.02, 0.5  # of the target's path
 TRUSTED_EPISODES = 10
 SHARED_BIAS = 2.5  # fits on the same shifted rows err by up to this multiple of their spread
 
@@ -96,12 +95,12 @@ def _faults(problem: Problem, estimate: Estimate) -> Iterator[tuple[Verdict, str
         return
     if (share := estimate.uncovered) >= 5e-4:
         text = f"coverage: {share:.1%} of the target's path falls on states or actions that the log lacks"
-        if share <= SLIVER:
+        if share <= NEGLIGIBLE_UNCOVERED:
             yield "ok", f"A sliver of missing {text}."
         else:
             advice = "Log episodes of the target, or of a policy nearer to it."
-            yield "unusable" if share > MOST else "doubtful", f"Poor {text}. {advice}"
-    if share <= MOST and not problem.allows(estimate.values[0]):
+            yield "unusable" if share > MAX_UNCOVERED else "doubtful", f"Poor {text}. {advice}"
+    if share <= MAX_UNCOVERED and not problem.allows(estimate.values[0]):
         low, high = problem.bounds
         yield (
             "unusable",
@@ -115,7 +114,7 @@ def _doubts(problem: Problem, estimate: Estimate, value: float, width: float | N
     if (episodes := len(problem.log.start_obs)) < TRUSTED_EPISODES:
         yield (
             f"Too few episodes ({episodes}) to judge the sampling noise: an interval needs "
-            f"{FEWEST_EPISODES}, and a reliable one {TRUSTED_EPISODES}. Log more episodes."
+            f"{MIN_EPISODES}, and a reliable one {TRUSTED_EPISODES}. Log more episodes."
         )
     elif width is None:
         yield "The fit fails when a few episodes are left out. Try a larger ridge, or more episodes."

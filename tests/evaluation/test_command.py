@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from offjax import load_q
+from offjax import InputError, load_q
 from offjax.cli import app
 
 
@@ -67,3 +67,14 @@ def test_bad_input_is_one_line(run, options, words):
     result = run(options)
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["log.csv", "arrays.npz"])
+def test_a_saved_q_replaces_only_a_saved_q(run, tmp_path, name):
+    np.savez("arrays.npz", version=1, kind="mine")
+    before = (tmp_path / name).read_bytes()
+    assert "not a saved Q" in run(f"--policy uniform --save-q {name}").stderr
+    assert [run("--policy uniform --save-q q.npz").exit_code for _ in range(2)] == [0, 0]
+    with pytest.raises(InputError, match="not a saved Q"):
+        load_q("q.npz").save(name)
+    assert (tmp_path / name).read_bytes() == before
