@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from offjax.data.audit import Guess
-from offjax.data.distinct import fingerprint
+from offjax.data.distinct import row_ids
 from offjax.data.readers.table import FLAGS, Table
 
 Ends = Literal["auto", "terminal", "time-limit"]
@@ -221,7 +221,7 @@ class Episodes:
 
     def _goes_on_from(self, ends: np.ndarray) -> bool:
         """False if these ends are a place of their own: states that recur, but only at ends."""
-        signature = fingerprint(self.column("obs"))
+        signature = row_ids(self.column("obs"))
         at_ends = signature[ends]
         recurring = len(np.unique(at_ends)) <= len(at_ends) / 2
         return not self.last.all() and (not recurring or bool(np.isin(at_ends, signature[~self.last]).any()))
