@@ -18,9 +18,10 @@ from offjax.linear import spectra
 from offjax.linear.diagnostics import LEAK_TOLERANCE, Diagnostics, describe, unless
 from offjax.linear.estimators import solve_lstd
 from offjax.linear.moments import Moments
+from offjax.linear.placement import in_turn
 from offjax.linear.precision import as_array, in_float64
 from offjax.linear.rows import RowDiagnostics
-from offjax.linear.system import RANK_TOLERANCE, System, checked, eigen_system, over_ridges, whiten
+from offjax.linear.system import RANK_TOLERANCE, System, at_each_ridge, checked, eigen_system, whiten
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Bool, Float
@@ -147,10 +148,10 @@ def decompose_error(
 def _sampling_errors(sample: Moments, population: Moments, gamma: Array) -> SamplingErrors:
     system = eigen_system(population, gamma)
     scale, operator, reward = _whitened(system)
-    whitener = system.basis * scale[None]
+    whitener = system.basis.vectors * scale[None]
     cov = whitener.T @ sample.cov @ whitener / sample.count + jnp.diag(jnp.where(scale > 0, 0.0, 1.0))
     targets = jnp.column_stack([gamma * sample.cross @ whitener, sample.reward])
-    fitted = spectra.in_turn(jnp.linalg.solve)(cov, whitener.T @ targets / sample.count)
+    fitted = in_turn(jnp.linalg.solve)(cov, whitener.T @ targets / sample.count)
     finite = system.finite & jnp.isfinite(fitted).all()
     least, greatest = spectra.extreme_eigenvalues(jnp.where(finite, cov, 0))
     covered = least > RANK_TOLERANCE * greatest
@@ -165,7 +166,7 @@ def _likely_errors(
 ) -> SamplingErrors:
     system = eigen_system(population, gamma)
     _, operator, reward = _whitened(system)
-    d, n = system.span.sum(dtype=float), n.astype(float)
+    d, n = system.basis.kept.sum(dtype=float), n.astype(float)
     matrix_rate, vector_rate = jnp.log(6 * d / delta) / n, jnp.log(84 / delta) / n
 
     def bernstein(variance: Array, size: Array, rate: Array) -> Array:
@@ -216,37 +217,38 @@ def _lstd_bounds(population: Moments, gamma: Array, errors: SamplingErrors) -> L
 
 @in_float64(narrow=True)
 def _decompose_error(m: Moments, gamma: Array, ridge: Array, truth: Array, *, rounds: int) -> ErrorParts:
-    system = eigen_system(m, gamma)
-    truth = truth.astype(float) @ system.basis
-    noise = system.reward + (system.backup - system.cov) @ truth
+    truth = truth.astype(float)
     zero = jnp.zeros_like(truth)
 
-    def at(ridge: Array) -> ErrorParts:
-        inverse = system.scale(ridge) ** 2
-        shrinkage = jnp.where(inverse > 0, ridge * inverse, 1)
-        sources = jnp.stack([inverse * noise, -shrinkage * truth, zero])
+    def at(system: System, ridge: Array) -> ErrorParts:
+        vectors, inverse = system.basis.vectors, system.basis.scale(ridge) ** 2
+        coordinates = in_turn(jnp.linalg.inv)(vectors) @ truth
+        noise = system.reward + system.backup @ coordinates - truth @ system.cov @ vectors
+        shrinkage = jnp.where(inverse > 0, ridge * inverse * (truth @ vectors), coordinates)
+        sources = jnp.stack([inverse * noise, -shrinkage, zero])
 
         def regress(_: Array, parts: Array) -> Array:
             return sources + parts @ system.backup.T * inverse[None]
 
-        parts = jax.lax.fori_loop(0, rounds, regress, jnp.stack([zero, zero, -truth]))
-        return ErrorParts(*unless(system.usable(ridge), parts @ system.basis.T))
+        parts = jax.lax.fori_loop(0, rounds, regress, jnp.stack([zero, zero, -coordinates]))
+        return ErrorParts(*unless(system.usable(ridge), parts @ vectors.T))
 
-    return over_ridges(at, ridge)
+    return at_each_ridge(at, m, gamma, ridge)
 
 
 def _whitened(system: System) -> tuple[Array, Array, Array]:
     """The diagonal of C^-1/2, then W and u."""
-    scale = system.scale(jnp.zeros(()))
+    scale = system.basis.scale(0.0)
     return scale, whiten(system.backup, scale), scale * system.reward
 
 
 def _problem(population: Moments, gamma: Array) -> tuple[Diagnostics, Array, Array]:
     """The diagnostics, |u| and |z|. The norms are NaN unless the population determines theta*."""
     system, no_ridge = eigen_system(population, gamma), jnp.zeros(())
-    found = describe(system, population, no_ridge, None)
-    theta = solve_lstd(system, no_ridge).theta @ system.basis
-    u, z = jnp.linalg.norm(_whitened(system)[2]), jnp.sqrt(system.spectrum @ theta**2)
+    found = describe(system, population, no_ridge[None], None, system.basis)
+    found = jax.tree.map(lambda leaf: leaf[0], found)
+    theta = solve_lstd(system, no_ridge).theta
+    u, z = jnp.linalg.norm(_whitened(system)[2]), jnp.sqrt(jnp.maximum(theta @ system.cov @ theta, 0))
     determined = jnp.isfinite(z) & (found.leak <= LEAK_TOLERANCE)
     return found, unless(determined, u), unless(determined, z)
 

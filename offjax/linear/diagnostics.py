@@ -9,14 +9,17 @@ import jax.numpy as jnp
 
 from offjax.linear import spectra
 from offjax.linear.moments import Moments
-from offjax.linear.precision import as_array, in_float64
-from offjax.linear.system import RANK_TOLERANCE, System, checked, eigen_system, over_ridges, whiten
+from offjax.linear.placement import each, in_turn, when
+from offjax.linear.precision import as_numbers, in_float64
+from offjax.linear.system import Basis, System, at_ridges, checked, decompose, dropped_axes, whiten
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Int32
 
 # Dropping directions that hold only rounding error leaks less than 1e-12.
 LEAK_TOLERANCE = 1e-8
+# In a leak, each feature counts for at least this share of the energy, so that small units cannot hide it.
+MIN_ENERGY_SHARE = 1e-6
 
 
 class Diagnostics(NamedTuple):
@@ -31,9 +34,9 @@ class Diagnostics(NamedTuple):
     lyapunov_cond: Float[Array, "*ridge"]
     shift: Float[Array, "*ridge"]  # top eigenvalue of the next features' whitened second moment
     kappa: Float[Array, "*ridge"]  # top eigenvalue of (W + W') / 2
-    rank: Int32[Array, "*ridge"]  # of C
+    rank: Int32[Array, "*ridge"]  # of C, with every feature scaled to the same size
     leak: Float[Array, "*ridge"]  # share of the next features' energy outside the span of C
-    scaled_rank: Int32[Array, "*ridge"]  # of C with unit diagonal; above `rank` if a feature is too small
+    scaled_rank: Int32[Array, "*ridge"]  # the same as `rank`
     start_shift: Float[Array, "*ridge"] | None = None  # `shift` for the start features
     start_leak: Float[Array, "*ridge"] | None = None
 
@@ -50,7 +53,7 @@ def diagnose(
     >>> round(diagnose(moments([[1.0]], [[2.0]], [1.0]), gamma=0.9, ridge=0).spectral_radius.item(), 5)
     1.8
     """
-    arguments, starts = checked(m, gamma, ridge), as_array(start)
+    arguments, starts = checked(m, gamma, ridge), None if start is None else as_numbers(start, "start")
     if starts is not None and (starts.ndim not in (1, 2) or starts.shape[-1] != len(m.reward)):
         raise ValueError(f"start must have shape (rows, {len(m.reward)}), but has {starts.shape}")
     return _diagnose(*arguments, starts)
@@ -58,73 +61,86 @@ def diagnose(
 
 @in_float64(narrow=True)
 def _diagnose(m: Moments, gamma: Array, ridge: Array, start: Array | None) -> Diagnostics:
-    return describe(eigen_system(m, gamma), m, ridge, start)
+    return at_ridges(lambda system, ridges: describe(system, m, ridges, start), m, gamma, ridge)
 
 
-def describe(system: System, m: Moments, ridge: Array, start: Array | None) -> Diagnostics:
-    probes = [_probe(system, m.next_cov / m.count)]
+def describe(
+    system: System, m: Moments, ridges: Array, start: Array | None, span: Basis | None = None
+) -> Diagnostics:
+    """The diagnostics at each ridge. Pass `span`, the covariance's `decompose`, if it is at hand."""
+    span = decompose(jax.lax.stop_gradient(system.cov)) if span is None else span
+    second_moments = [m.next_cov / m.count]
     if start is not None:
         start = jnp.atleast_2d(start).astype(float)
-        probes.append(_probe(system, start.T @ start / len(start)))
-    scaled_rank = _scaled_rank(jnp.where(system.finite, m.cov, 0))
+        second_moments.append(start.T @ start / len(start))
+    probes = each(lambda second_moment: _probe(system, span, second_moment), jnp.stack(second_moments))
+    rank = span.kept.sum(dtype=jnp.int32)
 
     def at(ridge: Array) -> Diagnostics:
         usable = system.usable(ridge)
-        scale = jnp.where(usable, system.scale(ridge), 0)
+        scale = jnp.where(usable, system.basis.scale(ridge), 0)
         operator = whiten(system.backup, scale)
         radius = spectra.spectral_radius(operator)
         solution, converged = spectra.lyapunov(operator, radius < 1)
         # Through the inverse, since the Gram matrix of I - W would resolve sigma_min only to 1e-8.
-        inverse = spectra.in_turn(jnp.linalg.inv)(jnp.eye(len(scale)) - operator)
+        inverse = in_turn(jnp.linalg.inv)(jnp.eye(len(scale)) - operator)
         gain, gain_size = spectra.gram(_fill(inverse, scale))
-        shifted = [whiten(probe.second_moment, scale) for probe in probes]
+        shifted = [whiten(second_moment, scale) for second_moment in probes.second_moment]
         least, top = jax.vmap(spectra.extreme_eigenvalues)(
             jnp.stack([_fill(solution, scale), gain, _fill(operator, scale), *shifted])
         )
+        shifts = unless(jnp.isfinite(probes.leak), jnp.where(probes.unseen, jnp.inf, top[3:]))
         found = Diagnostics(
             spectral_radius=radius,
             sigma_min=1 / (gain_size * jnp.sqrt(top[1])),
             lyapunov_norm=jnp.where(converged, top[0], jnp.inf),
             # P is at least I, which rounding can hide when P is huge.
             lyapunov_cond=jnp.where(converged, top[0] / jnp.maximum(least[0], 1), jnp.inf),
-            shift=probes[0].shift(top[3], scale),
+            shift=shifts[0],
             kappa=top[2],
-            rank=system.span.sum(dtype=jnp.int32),
-            leak=probes[0].leak,
-            scaled_rank=scaled_rank,
+            rank=rank,
+            leak=probes.leak[0],
+            scaled_rank=rank,
         )
         if start is not None:
-            found = found._replace(start_shift=probes[1].shift(top[4], scale), start_leak=probes[1].leak)
+            found = found._replace(start_shift=shifts[1], start_leak=probes.leak[1])
         return jax.tree.map(lambda value: unless(usable, value), found)
 
-    return over_ridges(at, ridge)
+    return each(at, ridges)
 
 
 class _Probe(NamedTuple):
     """Features at which the fit is read: next or start ones. If they are not finite, the leak is NaN."""
 
-    second_moment: Array
+    second_moment: Array  # in the system's basis
+    unseen: Array
     leak: Array
 
-    def shift(self, top_eigenvalue: Array, scale: Array) -> Array:
-        unseen = escapes(jnp.diag(self.second_moment), scale)
-        return unless(jnp.isfinite(self.leak), jnp.where(unseen, jnp.inf, top_eigenvalue))
 
-
-def _probe(system: System, second_moment: Array) -> _Probe:
+def _probe(system: System, span: Basis, second_moment: Array) -> _Probe:
     finite = jnp.isfinite(second_moment).all()
-    rotated = system.rotate(jnp.where(finite, second_moment, 0))
-    return _Probe(rotated, unless(finite, _share_outside(jnp.diag(rotated), system.span)))
+    second_moment = jnp.where(finite, second_moment, 0)
+    rotated = system.basis.rotate(second_moment)
+    fixed = jax.lax.stop_gradient((system.cov, second_moment))
+    leak = when(~span.kept.all(), lambda: _leak(span, *fixed), jnp.zeros(()))
+    return _Probe(rotated, escapes(jnp.diag(rotated), system.basis), unless(finite, leak))
 
 
-def escapes(energy: Array, scale: Array) -> Array:
+def _leak(span: Basis, cov: Array, second_moment: Array) -> Array:
+    energy = jnp.diag(cov) + jnp.diag(second_moment)
+    lift = jnp.where(energy > 0, jnp.maximum(jnp.sqrt(MIN_ENERGY_SHARE * energy.sum() / energy), 1), 1)
+    axes, lifted = dropped_axes(span.vectors / lift[:, None], span.kept), whiten(second_moment, lift)
+    return _share(jnp.sum(axes * (lifted @ axes)), jnp.trace(lifted))
+
+
+def escapes(energy: Array, basis: Basis) -> Array:
     """Whether features with this energy by direction reach into directions that whitening drops."""
-    return _share_outside(energy, scale > 0) > LEAK_TOLERANCE
+    outside = _share(jnp.where(basis.kept, 0, energy).sum(), energy.sum())
+    return (outside > LEAK_TOLERANCE) | (basis.dead & (energy > 0)).any()
 
 
-def _share_outside(energy: Array, inside: Array) -> Array:
-    energy = jnp.maximum(energy, 0)
-    return jnp.where(inside, 0, energy).sum() / jnp.where(energy.sum() > 0, energy.sum(), 1)
+def _share(part: Array, whole: Array) -> Array:
+    return jnp.maximum(part, 0) / jnp.where(whole > 0, whole, 1)
 
 
 def unless(usable: Array, value: Array) -> Array:
@@ -136,9 +152,3 @@ def _fill(matrix: Array, scale: Array) -> Array:
     """Give dropped directions a diagonal entry of the kept ones, which lies within their spectrum."""
     # The last direction is the strongest, so it is kept if any is.
     return jnp.where(jnp.diag(scale == 0), matrix[-1, -1], matrix)
-
-
-def _scaled_rank(cov: Array) -> Array:
-    diagonal = jnp.diag(cov)
-    spectrum = spectra.in_turn(jnp.linalg.eigvalsh)(whiten(cov, jnp.where(diagonal > 0, diagonal**-0.5, 0)))
-    return jnp.sum(spectrum > RANK_TOLERANCE * spectrum[-1], dtype=jnp.int32)

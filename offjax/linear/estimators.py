@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from offjax.linear.moments import Moments
+from offjax.linear.placement import in_turn
 from offjax.linear.precision import in_float64
-from offjax.linear.spectra import in_turn
-from offjax.linear.system import System, checked, eigen_system, over_ridges, whiten
+from offjax.linear.system import System, at_each_ridge, at_ridges, checked, whiten
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Int32
@@ -83,32 +83,32 @@ def fqi(
 
 @in_float64(narrow=True)
 def _lstd(m: Moments, gamma: Array, ridge: Array) -> Fit:
-    return solve_lstd(eigen_system(m, gamma), ridge)
+    return at_each_ridge(solve_lstd, m, gamma, ridge)
 
 
 @in_float64(narrow=True)
 def _fqi(m: Moments, gamma: Array, ridge: Array, *, rounds: int, every: int | None) -> Fit:
-    return iterate_fqi(eigen_system(m, gamma), ridge, rounds, every)
+    def solve(system: System, ridges: Array) -> Fit:
+        fit = iterate_fqi(system, ridges, rounds, every)
+        theta, path = jax.tree.map(lambda rows: rows @ system.basis.vectors.T, (fit.theta, fit.path))
+        return Fit(theta, fit.status, path)
+
+    return at_ridges(solve, m, gamma, ridge)
 
 
 def solve_lstd(system: System, ridge: Array) -> Fit:
-    eye = jnp.eye(len(system.reward))
-
-    def solve(ridge: Array) -> Fit:
-        scale = system.scale(ridge)
-        operator = whiten(system.backup, scale)
-        factors = in_turn(lu_factor)(jax.lax.stop_gradient(eye - operator))
-        singular = ~(_least_gain(factors) > SINGULAR_TOLERANCE * (1 + jnp.abs(operator).max()))
-        whitened = jax.lax.custom_linear_solve(
-            lambda z: scale * (system.cov @ (scale * z) + ridge * scale * z) - operator @ z,
-            scale * system.reward,
-            solve=lambda _, rhs: _solve(factors, rhs),
-            transpose_solve=lambda _, rhs: _solve(factors, rhs, trans=1),
-        )
-        status = _status(system.usable(ridge), singular, Status.SINGULAR)
-        return Fit(jnp.where(status == Status.OK, system.basis @ (scale * whitened), jnp.nan), status)
-
-    return over_ridges(solve, ridge)
+    scale = system.basis.scale(ridge)
+    operator = whiten(system.backup, scale)
+    factors = in_turn(lu_factor)(jax.lax.stop_gradient(jnp.eye(len(scale)) - operator))
+    singular = ~(_least_gain(factors) > SINGULAR_TOLERANCE * (1 + jnp.abs(operator).max()))
+    whitened = jax.lax.custom_linear_solve(
+        lambda z: scale * system.ridged(scale * z, ridge) - operator @ z,
+        scale * system.reward,
+        solve=lambda _, rhs: _solve(factors, rhs),
+        transpose_solve=lambda _, rhs: _solve(factors, rhs, trans=1),
+    )
+    status = _status(system.usable(ridge), singular, Status.SINGULAR)
+    return Fit(jnp.where(status == Status.OK, system.basis.vectors @ (scale * whitened), jnp.nan), status)
 
 
 def _solve(factors: tuple[Array, Array], rhs: Array, trans: int = 0) -> Array:
@@ -121,15 +121,17 @@ def _least_gain(factors: tuple[Array, Array]) -> Array:
     return jnp.linalg.norm(probe) / jnp.linalg.norm(_solve(factors, probe))
 
 
-def iterate_fqi(system: System, ridge: Array, rounds: int, every: int | None) -> Fit:
-    """Each round is one matrix product for all ridges. Powers of the operator would lose accuracy."""
-    ridges = jnp.atleast_1d(ridge)
-    scale = jax.vmap(system.scale)(ridges)
+def iterate_fqi(system: System, ridges: Array, rounds: int, every: int | None) -> Fit:
+    """The fit, in the system's basis. Each round is one matrix product for all ridges.
+
+    Powers of the operator would lose accuracy.
+    """
+    scale = jax.vmap(system.basis.scale)(ridges)
     backup = system.backup.T
 
     def regress(theta: Array, _: None) -> tuple[Array, Array]:
         fitted = jax.lax.custom_linear_solve(
-            lambda v: v @ system.cov + ridges[:, None] * v,
+            lambda v: system.ridged(v, ridges[:, None]),
             system.reward[None] + theta @ backup,
             solve=lambda _, rhs: scale**2 * rhs,
             symmetric=True,
@@ -146,10 +148,9 @@ def iterate_fqi(system: System, ridge: Array, rounds: int, every: int | None) ->
     usable = system.usable(ridges)
     steps = jnp.concatenate([steps.reshape(-1, len(ridges)), last_steps])
     status = _status(usable, _diverged(steps), Status.DIVERGED)
-    theta = jnp.where(usable[:, None], theta @ system.basis.T, jnp.nan)
-    path = jnp.where(usable[:, None, None], path.swapaxes(0, 1) @ system.basis.T, jnp.nan)
-    fit = Fit(theta, status, path if every else None)
-    return fit if ridge.ndim else jax.tree.map(lambda leaf: leaf[0], fit)
+    theta = jnp.where(usable[:, None], theta, jnp.nan)
+    path = jnp.where(usable[:, None, None], path.swapaxes(0, 1), jnp.nan)
+    return Fit(theta, status, path if every else None)
 
 
 def _diverged(steps: Float[Array, "rounds ridge"]) -> Array:

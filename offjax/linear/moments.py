@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.linear.precision import as_array, in_float64
+from offjax.linear import placement
+from offjax.linear.archive import read_archive, write_archive
+from offjax.linear.precision import as_numbers, in_float64
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Float64, Shaped
@@ -44,15 +47,54 @@ class Moments:
             raise ValueError(
                 f"cannot add moments of {self.reward.shape[-1]} and {other.reward.shape[-1]} features"
             )
-        return _add(self, other)
+        return _add(checked_moments(self), checked_moments(other))
 
     def __mul__(self, factor: ArrayLike) -> Moments:
         if np.ndim(factor):
             raise ValueError("moments scale by one number; use offjax.mix for an array of weights")
-        return _scale(self, factor)
+        return _scale(checked_moments(self), factor)
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For pickle and `copy`. A JAX array by itself comes back as float32 when x64 is off."""
+        fields = vars(self)
+        on_device = {name: np.asarray(leaf) for name, leaf in fields.items() if _is_on_device(leaf)}
+        return _restore, (on_device, {name: fields[name] for name in fields if name not in on_device})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.npz` file. It replaces saved moments, and raises `FileExistsError` on any other file."""
+        write_archive(path, {name: np.asarray(leaf) for name, leaf in vars(checked_moments(self)).items()})
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Moments:
+        """Read what `save` wrote, exactly. It raises `ValueError` for any other file."""
+        return _restore(read_archive(path), {})
+
+
+def _is_on_device(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+
+
+def _restore(for_device: dict[str, np.ndarray], others: dict[str, Any]) -> Moments:
+    with jax.enable_x64(True):
+        return Moments(**jax.device_put(for_device), **others)
+
+
+def checked_moments(m: Moments) -> Moments:
+    """Refuse moments that have been rounded, since a stable problem can then look unstable."""
+    if not isinstance(m, Moments):
+        raise TypeError(f"expected Moments, as made by offjax.moments, but got {type(m).__name__}")
+    for name, leaf in vars(m).items():
+        dtype = getattr(leaf, "dtype", np.dtype(float))
+        if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8:
+            raise TypeError(
+                f"these moments were rounded: {name} is {dtype} and must be float64. With x64 off, JAX "
+                "rounds NumPy arrays in device_put or jit, and the results of arithmetic. Take that step "
+                "inside `with jax.enable_x64(True):`, or move moments by pickle or Moments.save"
+            )
+    return m
 
 
 def moments(
@@ -71,12 +113,14 @@ def moments(
     >>> m.cov.item(), m.cross.item(), m.count.item()
     (5.0, 2.0, 2.0)
     """
-    chunk = CPU_CHUNK_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK_ROWS
+    chunk = CPU_CHUNK_ROWS if placement.on_cpu() else ACCELERATOR_CHUNK_ROWS
     return _sum_rows(checked_rows(phi, next_phi, reward, terminated, weight), chunk=chunk)
 
 
 def checked_rows(phi: Any, next_phi: Any, reward: Any, terminated: Any, weight: Any) -> tuple[Any, ...]:
-    x, y, r, ended, w = map(as_array, (phi, next_phi, reward, terminated, weight))
+    x, y, r = as_numbers(phi, "phi"), as_numbers(next_phi, "next_phi"), as_numbers(reward, "reward")
+    ended = None if terminated is None else as_numbers(terminated, "terminated")
+    w = None if weight is None else as_numbers(weight, "weight")
     if x.ndim != 2 or y.shape != x.shape:
         raise ValueError(f"phi and next_phi must share a shape (rows, d), but are {x.shape} and {y.shape}")
     for name, column in (("reward", r), ("terminated", ended), ("weight", w)):
@@ -84,20 +128,36 @@ def checked_rows(phi: Any, next_phi: Any, reward: Any, terminated: Any, weight: 
             raise ValueError(f"{name} must have shape {x.shape[:1]}, one per row, but has {column.shape}")
     if isinstance(w, np.ndarray) and (w < 0).any():
         raise ValueError(f"weight must not be negative, but is {w.min()} in row {w.argmin()}")
+    if (
+        ended is not None
+        and ended.dtype != bool
+        and not any(isinstance(c, jax.core.Tracer) for c in (ended, w))
+    ):
+        wrong = ~np.isin(ended, (0, 1)) & (w is None or np.asarray(w) != 0)
+        if wrong.any():
+            row = wrong.argmax()
+            raise ValueError(
+                f"terminated must be 0 or 1, but is {np.asarray(ended)[row]} in row {row}; "
+                "for a chance p of ending, scale next_phi by 1 - p"
+            )
     return x, y, r, ended, w
 
 
 def mix(stacked: Moments, weights: Float[ArrayLike, "*mixtures k"]) -> Moments:
     """The weighted sum over the leading axis. A part of weight 0 is ignored even if not finite."""
-    shares = as_array(weights)
-    if not stacked.count.ndim or shares.shape[-1:] != stacked.count.shape[:1]:
+    shares = as_numbers(weights, "weights")
+    if not checked_moments(stacked).count.ndim or shares.shape[-1:] != stacked.count.shape[:1]:
         raise ValueError(f"weights {shares.shape} do not match moments stacked as {stacked.count.shape}")
     return _mix(stacked, shares)
 
 
-@in_float64
 def stack(parts: list[Moments]) -> Moments:
     """Join moments along a new leading axis, for `mix`, `jackknife` or `vmap`."""
+    return _stack([checked_moments(part) for part in parts])
+
+
+@in_float64
+def _stack(parts: list[Moments]) -> Moments:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *parts)
 
 
@@ -131,7 +191,7 @@ def _sum_rows(columns: tuple[Array | None, ...], *, chunk: int) -> Moments:
 
     def add_chunk(total: Moments, index: Array) -> tuple[Moments, None]:
         rows = jax.tree.map(lambda c: jax.lax.dynamic_slice_in_dim(c, index * chunk, chunk), columns)
-        return total + products(*clean_rows(*rows, dtype=jnp.float64)), None
+        return _add(total, products(*clean_rows(*rows, dtype=jnp.float64))), None
 
     rest = jax.tree.map(lambda column: column[whole * chunk :], columns)
     total = products(*clean_rows(*rest, dtype=jnp.float64))
@@ -144,7 +204,10 @@ def clean_rows(
     """Zero what must not count, by selection rather than product since 0 * NaN is NaN."""
     x, y, r = (jnp.asarray(column, dtype) for column in (x, y, r))
     if terminated is not None:
-        y = jnp.where(terminated.astype(bool)[:, None], 0, y)
+        ended = terminated.astype(bool)[:, None]
+        # Nothing can raise on a traced flag that is neither 0 nor 1, so it spoils the row.
+        spoiled = ended.astype(terminated.dtype) != terminated[:, None]
+        y = jnp.where(spoiled, np.array(np.nan, dtype), jnp.where(ended, 0, y))
     if weight is None:
         return x, y, r, None
     ignored = weight == 0
@@ -155,7 +218,7 @@ def clean_rows(
 def products(x: Array, y: Array, r: Array, weight: Array | None) -> Moments:
     """The sums of cleaned rows, in the rows' own type."""
     wx, wy = (x.T, y.T) if weight is None else ((weight[:, None] * x).T, (weight[:, None] * y).T)
-    if jax.default_backend() == "cpu":  # its products are faster when the transpose is made first
+    if placement.on_cpu():  # its products are faster when the transpose is made first
         wx, wy = map(jax.lax.optimization_barrier, (wx, wy))
     count = jnp.asarray(len(x), x.dtype) if weight is None else weight.sum()
     with jax.default_matmul_precision("highest"):
@@ -164,7 +227,7 @@ def products(x: Array, y: Array, r: Array, weight: Array | None) -> Moments:
 
 def _symmetric(left: Array, right: Array) -> Array:
     """A product known to be symmetric. XLA has no routine that skips the repeated half, so split it."""
-    if len(left) < SYMMETRIC_SPLIT or jax.default_backend() != "cpu":
+    if len(left) < SYMMETRIC_SPLIT or not placement.on_cpu():
         return left @ right
     half = len(left) // 2
     corner = left[:half] @ right[:, half:]

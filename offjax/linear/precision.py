@@ -6,6 +6,7 @@ closed, and then round to float32 without an error. Each transform here re-enter
 
 import contextlib
 import functools
+import reprlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -17,23 +18,15 @@ import numpy as np
 Kernel = Callable[..., Any]
 
 _inside_kernel = ContextVar("inside_kernel", default=False)
-_host_requested = ContextVar("host_requested", default=False)
 
 
 @contextlib.contextmanager
-def _enabled(flag: ContextVar[bool]) -> Iterator[None]:
-    token = flag.set(True)
+def _tracing_kernel() -> Iterator[None]:
+    token = _inside_kernel.set(True)
     try:
         yield
     finally:
-        flag.reset(token)
-
-
-def host_kernels() -> contextlib.AbstractContextManager[None]:
-    """Kernels traced in this context compute on the host through a callback, as they always do on a TPU."""
-    if jax.devices()[0] == jax.local_devices(backend="cpu")[-1]:
-        raise RuntimeError("the callback would wait for its own caller; set jax_num_cpu_devices to 2 or more")
-    return _enabled(_host_requested)
+        _inside_kernel.reset(token)
 
 
 def in_float64(kernel: Kernel | None = None, *, widen: bool = True, narrow: bool = False) -> Kernel:
@@ -49,22 +42,23 @@ def in_float64(kernel: Kernel | None = None, *, widen: bool = True, narrow: bool
         return kernel(*(_cast(args, np.float64) if widen else args), **static)
 
     @functools.cache
-    def build(result: np.dtype, on_host: bool, static: tuple[tuple[str, Any], ...]) -> Kernel:
+    def build(result: np.dtype, has_tpu: bool, static: tuple[tuple[str, Any], ...]) -> Kernel:
         def widened(*args: Any) -> Any:
-            with _enabled(_inside_kernel):
+            with _tracing_kernel():
                 return _cast(run(args, dict(static)), result)
 
         widened.__name__ = kernel.__name__
-        return jax.jit(_differentiable(widened, on_host))
+        # The inner jit lets each transform reuse one trace.
+        return jax.jit(_differentiable(jax.jit(widened), has_tpu))
 
     @functools.wraps(kernel)
     def call(*args: Any, **static: Any) -> Any:
         if _inside_kernel.get():
             return run(args, static)
         result = jnp.result_type(float) if narrow else np.dtype(np.float64)
-        on_host = _host_requested.get() or (jax.default_backend() == "tpu" and not _placed_on_cpu())
+        has_tpu = jax.default_backend() == "tpu"
         with jax.enable_x64(True):
-            return build(result, on_host, tuple(static.items()))(*args)
+            return build(result, has_tpu, tuple(static.items()))(*args)
 
     return call
 
@@ -78,9 +72,14 @@ def as_array(value: Any) -> Any:
     return np.asarray(value)
 
 
-def _placed_on_cpu() -> bool:
-    device = jax.default_device.value
-    return getattr(device, "platform", device) == "cpu"
+def as_numbers(value: Any, name: str) -> Any:
+    """`as_array`, refusing what does not hold real numbers."""
+    array = as_array(value)
+    if array is None or not any(
+        jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)
+    ):
+        raise TypeError(f"{name} must be a real number or an array of them, but is {reprlib.repr(value)}")
+    return array
 
 
 def _is_float(leaf: Any) -> bool:
@@ -95,8 +94,8 @@ def _floats(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, tree)
 
 
-def _differentiable(kernel: Kernel, on_host: bool) -> Kernel:
-    forward = _batchable(kernel, on_host)
+def _differentiable(kernel: Kernel, has_tpu: bool) -> Kernel:
+    forward = _batchable(kernel, has_tpu)
 
     def pull_back(args: Any, cotangent: Any) -> Any:
         out, vjp = jax.vjp(lambda *inputs: _floats(kernel(*inputs)), *args)
@@ -105,20 +104,20 @@ def _differentiable(kernel: Kernel, on_host: bool) -> Kernel:
 
     def backward(args: Any, cotangent: Any) -> Any:
         with jax.enable_x64(True):
-            return _differentiable(pull_back, on_host)(args, _floats(cotangent))
+            return _differentiable(pull_back, has_tpu)(args, _floats(cotangent))
 
     wrapped = jax.custom_vjp(forward)
     wrapped.defvjp(lambda *args: (wrapped(*args), args), backward)
     return wrapped
 
 
-def _batchable(kernel: Kernel, on_host: bool) -> Kernel:
-    wrapped = jax.custom_batching.custom_vmap(functools.partial(_call_host, kernel) if on_host else kernel)
+def _batchable(kernel: Kernel, has_tpu: bool) -> Kernel:
+    wrapped = jax.custom_batching.custom_vmap(functools.partial(_off_tpu, kernel) if has_tpu else kernel)
 
     @wrapped.def_vmap
     def batch(size: int, batched: Any, *args: Any) -> Any:
         axes = tuple(jax.tree.map(lambda is_batched: 0 if is_batched else None, batched))
-        out = _batchable(jax.vmap(kernel, axes, axis_size=size), on_host)(*args)
+        out = _batchable(jax.vmap(kernel, axes, axis_size=size), has_tpu)(*args)
         return out, jax.tree.map(lambda _: True, out)
 
     def scoped(*args: Any) -> Any:
@@ -126,6 +125,11 @@ def _batchable(kernel: Kernel, on_host: bool) -> Kernel:
             return wrapped(*args)
 
     return scoped
+
+
+def _off_tpu(kernel: Kernel, *args: Any) -> Any:
+    """A TPU has no float64 solvers, so a program that is compiled for one hands the kernel to the host."""
+    return jax.lax.platform_dependent(*args, tpu=functools.partial(_call_host, kernel), default=kernel)
 
 
 def _call_host(kernel: Kernel, *args: Any) -> Any:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from offjax.linear import spectra
 from offjax.linear.diagnostics import escapes, unless
-from offjax.linear.moments import Moments, clean_rows, moments
-from offjax.linear.precision import as_array, in_float64
-from offjax.linear.system import System, checked, eigen_system, over_ridges, whiten
+from offjax.linear.moments import Moments, checked_rows, clean_rows
+from offjax.linear.precision import in_float64
+from offjax.linear.system import System, at_each_ridge, checked, whiten
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Shaped
@@ -68,8 +68,7 @@ def diagnose_rows(
     2.0
     """
     m, gamma, ridge = checked(m, 1.0, ridge)
-    columns = tuple(map(as_array, (phi, next_phi, reward, terminated, weight)))
-    jax.eval_shape(lambda: moments(*columns))  # refuses bad rows as `moments` does
+    columns = checked_rows(phi, next_phi, reward, terminated, weight)
     if columns[0].shape[1] != len(m.reward) or not len(columns[0]):
         raise ValueError(f"phi must have shape (rows >= 1, {len(m.reward)}), but has {columns[0].shape}")
     return _diagnose_rows(m, gamma, ridge, columns)
@@ -77,12 +76,13 @@ def diagnose_rows(
 
 @in_float64(widen=False, narrow=True)
 def _diagnose_rows(m: Moments, gamma: Array, ridge: Array, columns: tuple[Array, ...]) -> RowDiagnostics:
-    system = eigen_system(m, gamma)
-    return over_ridges(lambda one: _describe_rows(system, one, columns), ridge.astype(float))
+    return at_each_ridge(
+        lambda system, one: _describe_rows(system, one, columns), m, gamma, ridge.astype(float)
+    )
 
 
 def _describe_rows(system: System, ridge: Array, columns: tuple[Array, ...]) -> RowDiagnostics:
-    scale = system.scale(ridge)
+    scale = system.basis.scale(ridge)
     sums, peaks = _second_pass(system, scale, columns)
     usable = system.usable(ridge) & jnp.stack([jnp.isfinite(s / sums.weight).all() for s in sums]).all()
     mean = jax.tree.map(lambda total: jnp.where(usable, total / sums.weight, 0), sums)
@@ -93,7 +93,7 @@ def _describe_rows(system: System, ridge: Array, columns: tuple[Array, ...]) -> 
         mean.missed_next,
     ]
     tops = jnp.maximum(jax.vmap(spectra.extreme_eigenvalues)(jnp.stack(spreads))[1], 0)
-    x_escapes, y_escapes = escapes(mean.energy, scale), escapes(mean.next_energy, scale)
+    x_escapes, y_escapes = escapes(mean.energy, system.basis), escapes(mean.next_energy, system.basis)
     found = RowDiagnostics(
         leverage=jnp.where(x_escapes, jnp.inf, jnp.sqrt(peaks[0])),
         next_leverage=jnp.where(y_escapes, jnp.inf, jnp.sqrt(peaks[1])),
@@ -117,7 +117,7 @@ def _second_pass(system: System, scale: Array, columns: tuple[Array, ...]) -> tu
         rows = jax.tree.map(lambda column: jax.lax.dynamic_slice_in_dim(column, offset, chunk), columns)
         x, y, r, weight = clean_rows(*rows, dtype=jnp.float64)
         w = jnp.where(offset + jnp.arange(chunk) >= first, 1.0 if weight is None else weight, 0.0)
-        x, y = x @ system.basis, y @ system.basis
+        x, y = x @ system.basis.vectors, y @ system.basis.vectors
         energies = w @ x**2, w @ y**2
         x, y = x * scale[None], y * scale[None]
         x_size, y_size = (x**2).sum(1), (y**2).sum(1)

@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+
+from offjax.linear import placement
+from offjax.linear.placement import in_turn
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Float64
@@ -108,20 +110,9 @@ def operator_norm(matrix: Float64[Array, "d d"]) -> Array:
     return size * jnp.sqrt(extreme_eigenvalues(square)[1])
 
 
-def in_turn(solver: Callable[..., Any]) -> Callable[..., Any]:
-    """On a CPU, `solver` takes a batch one matrix at a time.
-
-    A batched LAPACK call holds one of XLA's threads while it waits for the others, so two such calls at
-    once deadlock on two cores (jaxlib 0.10).
-    """
-    if jax.default_backend() != "cpu":
-        return solver
-    return jax.custom_batching.sequential_vmap(lambda *arrays: solver(*arrays))  # hides its default arguments
-
-
 def extreme_eigenvalues(matrix: Float64[Array, "d d"]) -> tuple[Array, Array]:
     """The least and the greatest eigenvalue of the symmetric part."""
-    if jax.default_backend() != "cpu" or len(matrix) < BISECTION_SIZE:
+    if not placement.on_cpu() or len(matrix) < BISECTION_SIZE:
         spectrum = in_turn(jnp.linalg.eigvalsh)(matrix)
         return spectrum[0], spectrum[-1]
     # On a CPU `eigvalsh` spends most of its time on eigenvectors, which it then discards.

@@ -1,6 +1,8 @@
-"""The regression that estimators and diagnostics share, in the eigenbasis of the covariance.
+"""The regression that estimators and diagnostics share, in a basis where C + ridge I is diagonal.
 
-There every ridge is a diagonal shift, so one decomposition serves them all.
+In the eigenbasis of C every ridge is a diagonal shift, so one decomposition serves them all. But its
+error is relative to the largest feature. A ridge too small to cover that error, and 0 above all, is
+solved alone with every feature scaled to the same size, so that units do not matter.
 """
 
 from __future__ import annotations
@@ -12,78 +14,159 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.linear.moments import Moments
-from offjax.linear.precision import as_array
-from offjax.linear.spectra import in_turn
+from offjax.linear.moments import Moments, checked_moments
+from offjax.linear.placement import each, in_turn, when
+from offjax.linear.precision import as_numbers
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float64
 
-# Eigenvalues below this share of the largest are taken for rounding error.
+# With features scaled to one size, eigenvalues below this share of the largest are taken for rounding error.
 RANK_TOLERANCE = 1e-12
-# A ridge above this share of the largest eigenvalue dominates that error, so nothing need be dropped.
+# Ridges above this share of the trace of C use its eigenbasis together.
+SHARED_RIDGE = 1e-13
+# A ridge above this share of the trace dominates rounding error, so nothing need be dropped.
 RIDGE_TOLERANCE = 1e-14
+# How far the choice of the least theta may disturb the whitening.
+WHITENING_TOLERANCE = 1e-8
+
+
+class Basis(NamedTuple):
+    """Directions in which C + ridge I is diagonal, from the weakest to the strongest."""
+
+    vectors: Float64[Array, "d d"]
+    spectrum: Float64[Array, " d"]  # that diagonal
+    ridge: Float64[Array, ""]
+    kept: Bool[Array, " d"]  # not mere rounding error
+    dead: Bool[Array, " d"]  # the axis of a feature that is always 0
+
+    def scale(self, ridge: Array | float) -> Float64[Array, " d"]:
+        """The diagonal of (C + ridge I)^-1/2, and 0 for dropped directions. A constant to autodiff."""
+        diagonal = self.spectrum + (jax.lax.stop_gradient(ridge) - self.ridge)
+        return jnp.where(self.kept, jax.lax.rsqrt(jnp.where(self.kept, diagonal, 1)), 0)
+
+    def rotate(self, matrix: Array) -> Array:
+        return self.vectors.T @ matrix @ self.vectors
 
 
 class System(NamedTuple):
-    """Mean moments rotated by `basis`. Where `finite` is false the other fields are harmless stand-ins."""
+    """Mean moments. Where `finite` is false the other fields are harmless stand-ins."""
 
-    basis: Float64[Array, "d d"]
-    spectrum: Float64[Array, " d"]
-    cov: Float64[Array, "d d"]
+    basis: Basis
+    cov: Float64[Array, "d d"]  # as it came; the next two are in the basis
     backup: Float64[Array, "d d"]  # gamma times the cross moment
     reward: Float64[Array, " d"]
     finite: Bool[Array, ""]
 
-    @property
-    def span(self) -> Bool[Array, " d"]:
-        """The directions that the data excites."""
-        return self.spectrum > RANK_TOLERANCE * self.spectrum[-1]
-
-    def scale(self, ridge: Array) -> Float64[Array, " d"]:
-        """The diagonal of (C + ridge I)^-1/2, and 0 for dropped directions. A constant to autodiff."""
-        ridge = jax.lax.stop_gradient(ridge)
-        kept = self.span | (ridge > RIDGE_TOLERANCE * self.spectrum[-1])
-        return jnp.where(kept, jax.lax.rsqrt(jnp.where(kept, self.spectrum + ridge, 1)), 0)
-
-    def rotate(self, matrix: Array) -> Array:
-        return self.basis.T @ matrix @ self.basis
+    def ridged(self, rows: Array, ridge: Array) -> Array:
+        """Rows times C + ridge I, in the basis. Solves need only its diagonal, but gradients need it all."""
+        theta = rows @ self.basis.vectors.T
+        return (theta @ self.cov + ridge * theta) @ self.basis.vectors
 
     def usable(self, ridge: Array) -> Bool[Array, "..."]:
         return self.finite & jnp.isfinite(ridge) & (ridge >= 0)
 
 
-def eigen_system(m: Moments, gamma: Array) -> System:
+def at_ridges(solve: Callable[[System, Array], Any], m: Moments, gamma: Array, ridge: Array) -> Any:
+    """`solve(system, ridges)`, whose results lead with the ridge, for a scalar or a 1-D ridge."""
+
+    def in_basis(ridges: Array, alone: Array) -> Any:
+        return solve(eigen_system(m, gamma, ridges[0], alone), ridges)
+
+    found = in_passes(in_basis, m, jnp.atleast_1d(ridge))
+    return found if ridge.ndim else jax.tree.map(lambda leaf: leaf[0], found)
+
+
+def at_each_ridge(solve: Callable[[System, Array], Any], m: Moments, gamma: Array, ridge: Array) -> Any:
+    """The same where `solve` takes one ridge."""
+    return at_ridges(lambda system, ridges: each(lambda one: solve(system, one), ridges), m, gamma, ridge)
+
+
+def in_passes(solve: Callable[[Array, Array], Any], m: Moments, ridges: Array) -> Any:
+    """`solve(ridges, alone)` once for the ridges that share a basis, and once for each that cannot.
+
+    All passes run one program, so a ridge that is alone is repeated to fill the array.
+    """
+    trace = jax.lax.stop_gradient(jnp.trace(m.cov) / m.count)
+    alone = (ridges >= 0) & (ridges <= SHARED_RIDGE * trace)
+    if len(ridges) == 1:
+        return solve(ridges, alone[0])
+    solve = jax.jit(solve)  # traced once, for the shapes and for the loop
+
+    def run(found: Any, index: Array) -> tuple[Any, None]:
+        own = index < len(ridges)
+        wanted = jnp.where(own, alone & (jnp.arange(len(ridges)) == index), ~alone)
+        given = jnp.where(wanted, ridges, ridges[wanted.argmax()])
+        return when(wanted, lambda: solve(given, own), found), None
+
+    blank = jax.tree.map(
+        lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(solve, ridges, alone[0])
+    )
+    return jax.lax.scan(run, blank, jnp.arange(len(ridges) + 1))[0]
+
+
+def eigen_system(m: Moments, gamma: Array, ridge: Array | float = 0.0, alone: Array | bool = True) -> System:
+    """The system for this ridge alone, or else for any ridge that may share a basis."""
     cov, backup, reward = m.cov / m.count, gamma * m.cross / m.count, m.reward / m.count
     finite = jnp.isfinite(cov).all() & jnp.isfinite(backup).all() & jnp.isfinite(reward).all()
     # A batched decomposition that meets a NaN may fail as a whole.
     cov, backup, reward = (jnp.where(finite, part, 0) for part in (cov, backup, reward))
     # Any fixed basis gives the same theta, and eigh has no gradient at repeated eigenvalues.
-    spectrum, basis = in_turn(jnp.linalg.eigh)(jax.lax.stop_gradient(cov))
-    cov, backup = (basis.T @ part @ basis for part in (cov, backup))
-    return System(basis, jnp.maximum(spectrum, 0), cov, backup, reward @ basis, finite)
+    fixed, ridge = jax.lax.stop_gradient((cov, jnp.asarray(ridge, float)))
+    basis = decompose(fixed, ridge, alone)
+    vectors = when((~basis.kept & ~basis.dead).any(), lambda: _least_norm(basis, fixed), basis.vectors)
+    basis = basis._replace(vectors=vectors)
+    return System(basis, cov, basis.rotate(backup), reward @ vectors, finite)
+
+
+def decompose(cov: Array, ridge: Array | float = 0.0, alone: Array | bool = True) -> Basis:
+    """By default, the span of a finite covariance, found in a way that no feature's units can change."""
+    ridge, d = jnp.where(alone, ridge, 0.0), len(cov)
+    diagonal = jnp.where(alone, jnp.diag(cov) + ridge, 1)
+    live = diagonal > 0
+    per_unit = jax.lax.rsqrt(jnp.where(live, diagonal, 1))
+    # Distinct negative eigenvalues keep dead features on their own axes, where no rounding can reach them.
+    shift = jnp.where(live, ridge, -2 - jnp.arange(d, dtype=float) / d)
+    spectrum, vectors = in_turn(jnp.linalg.eigh)(whiten(cov + jnp.diag(shift), per_unit))
+    dead = jnp.arange(d) < jnp.sum(~live)
+    vectors = jnp.where(dead[None], jnp.round(vectors), jnp.where(live[:, None], vectors, 0))
+    spectrum = jnp.maximum(spectrum, ridge * per_unit.min() ** 2)
+    covered = jnp.logical_not(alone) | (ridge > RIDGE_TOLERANCE * jnp.trace(cov))
+    kept = covered | (spectrum > RANK_TOLERANCE * spectrum[-1])
+    return Basis(per_unit[:, None] * vectors, spectrum, ridge, kept, dead)
+
+
+def dropped_axes(vectors: Array, kept: Array) -> Array:
+    """Orthonormal columns that span the dropped vectors, which come first, and then columns of zeros."""
+    return jnp.where(kept[None], 0, in_turn(jnp.linalg.qr)(vectors)[0])
+
+
+def _least_norm(basis: Basis, cov: Array) -> Array:
+    """Kept vectors made orthogonal to the dropped ones, so that theta is the limit of a vanishing ridge.
+
+    This changes no value on the data, unless the dropped directions are only nearly unused or units are
+    far apart. There the limit is lost in rounding, and the vectors stay as they are.
+    """
+    axes = dropped_axes(basis.vectors, basis.kept)
+    vectors = jnp.where(basis.kept[None], basis.vectors - axes @ (axes.T @ basis.vectors), basis.vectors)
+    whitener = vectors * basis.scale(basis.ridge)[None]
+    error = whitener.T @ (cov @ whitener + basis.ridge * whitener) - jnp.diag(basis.kept.astype(float))
+    return jnp.where((jnp.abs(error) < WHITENING_TOLERANCE).all(), vectors, basis.vectors)
 
 
 def whiten(matrix: Array, scale: Array) -> Array:
     return scale[:, None] * matrix * scale[None, :]
 
 
-def over_ridges(compute: Callable[[Array], Any], ridge: Array) -> Any:
-    """Map over a 1-D ridge: at once on an accelerator, in turn on a CPU to stay in cache."""
-    if ridge.ndim == 0:
-        return compute(ridge)
-    return jax.lax.map(compute, ridge) if jax.default_backend() == "cpu" else jax.vmap(compute)(ridge)
-
-
 def checked(m: Moments, gamma: Any, ridge: Any) -> tuple[Moments, Any, Any]:
     """A kernel's arguments as float arrays, refused if wrong in a way that shows before tracing."""
-    if not isinstance(m, Moments):
-        raise TypeError(f"expected Moments, as made by offjax.moments, but got {type(m).__name__}")
-    if np.ndim(m.count):
+    if np.ndim(checked_moments(m).count):
         raise ValueError(f"these moments are stacked as {m.count.shape}; use jax.vmap or offjax.mix")
-    gamma, ridge = as_array(gamma), as_array(ridge)
+    gamma, ridge = as_numbers(gamma, "gamma"), as_numbers(ridge, "ridge")
     if gamma.ndim or ridge.ndim > 1:
         raise ValueError(f"gamma must be a scalar and ridge at most 1-D, not {gamma.shape} and {ridge.shape}")
+    if not ridge.size:
+        raise ValueError("ridge must hold at least one number, but is empty")
     if isinstance(gamma, np.ndarray) and not 0 <= gamma <= 1:
         raise ValueError(f"gamma must be between 0 and 1, but is {gamma}")
     if isinstance(ridge, np.ndarray) and (ridge < 0).any():

@@ -145,10 +145,10 @@ def test_one_start_vector():
     check(found, start_shift=1 / 0.1 + 1 / 0.3, start_leak=0)
 
 
-def test_scaled_rank_reveals_a_feature_that_is_merely_small():
+def test_the_rank_counts_a_feature_that_is_merely_small():
     x, y, r, ended = ROWS
     scale = np.array([[1, 1, 1e-7, 1, 0]])
-    check(diagnose(offjax.moments(x * scale, y * scale, r, ended)), rank=3, scaled_rank=4)
+    check(diagnose(offjax.moments(x * scale, y * scale, r, ended)), rank=4, scaled_rank=4)
 
 
 def test_a_broken_start_spoils_only_its_own_numbers():

@@ -190,6 +190,16 @@ def test_bad_settings_are_named(estimator, arguments, message):
 
 
 @ESTIMATORS
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [(("0.9", 0.1), "gamma"), ((None, 0.1), "gamma"), ((0.9, ["0.1"]), "ridge"), ((0.9, 1j), "ridge")],
+)
+def test_settings_that_are_not_numbers_are_named(estimator, arguments, name):
+    with pytest.raises(TypeError, match=f"{name} must be a real number"):
+        estimator(scalar(1.0, 0.5, 1.0), *arguments)
+
+
+@ESTIMATORS
 def test_rows_or_stacks_in_place_of_moments_are_named(estimator):
     with pytest.raises(TypeError, match="expected Moments"):
         estimator(ROWS, 0.9, 0.1)

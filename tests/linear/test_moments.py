@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -78,6 +81,9 @@ def test_a_broken_part_spoils_only_the_mixtures_that_use_it():
         ({"next_phi": np.ones((3, 1))}, "phi and next_phi must share a shape"),
         ({"reward": np.ones((3, 1))}, r"reward must have shape \(3,\)"),
         ({"terminated": np.ones(2)}, r"terminated must have shape \(3,\)"),
+        ({"terminated": [0, 0.3, 1]}, "terminated must be 0 or 1, but is 0.3 in row 1"),
+        ({"terminated": [0, 1, -1]}, "terminated must be 0 or 1, but is -1 in row 2"),
+        ({"terminated": [np.nan, 1, 0]}, "terminated must be 0 or 1, but is nan in row 0"),
         ({"weight": 1.0}, r"weight must have shape \(3,\)"),
         ({"weight": [1, -1, 1]}, "weight must not be negative, but is -1 in row 1"),
     ],
@@ -95,3 +101,59 @@ def test_bad_arithmetic_is_named():
         m * np.ones(2)
     with pytest.raises(ValueError, match="do not match"):
         offjax.mix(offjax.stack([m, m]), [1, 1, 1])
+
+
+def test_a_traced_flag_that_is_not_0_or_1_spoils_the_moments():
+    x, y, r, ended = ROWS
+    traced = jax.jit(offjax.moments)
+    assert_same(traced(x, y, r, ended.astype("f4")), offjax.moments(*ROWS))
+    assert np.isnan(traced(x, y, r, 0.3 * ended).cross).all()
+
+
+@pytest.mark.parametrize("clone", [lambda m: pickle.loads(pickle.dumps(m)), copy.copy, copy.deepcopy])
+def test_copies_are_exact_and_stay_so_through_jit(clone):
+    m = offjax.moments(*ROWS)
+    jax.tree.map(assert_array_equal, jax.jit(lambda m: m)(clone(m)), m)
+    on_host = clone(jax.device_get(m))
+    assert isinstance(on_host.cov, np.ndarray)
+    assert_same(on_host, m)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        offjax.lstd,
+        offjax.diagnose,
+        lambda m: m + m,
+        lambda m: 2 * m,
+        lambda m: offjax.stack([m]),
+        lambda m: offjax.mix(m, [1]),
+    ],
+)
+def test_rounded_moments_are_refused(use):
+    on_host = jax.device_get(offjax.moments(*ROWS))
+    with pytest.raises(TypeError, match="rounded: cov is float32"):
+        use(jax.device_put(on_host))
+    with pytest.raises(TypeError, match="rounded: cov is float32"):
+        jax.jit(use)(on_host)
+
+
+def test_saved_moments_load_exactly_and_may_be_saved_over(tmp_path):
+    m, path = offjax.moments(*ROWS), tmp_path / "saved"
+    for one in m, offjax.stack([m, 2 * m]):
+        one.save(path)
+        jax.tree.map(assert_array_equal, jax.jit(lambda m: m)(offjax.Moments.load(path)), one)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "write", [lambda path: path.write_text("mine"), lambda path: np.savez(path, cov=np.eye(2))]
+)
+def test_a_foreign_file_is_neither_replaced_nor_read(tmp_path, write):
+    write(path := tmp_path / "mine.npz")
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match="does not hold saved moments"):
+        offjax.moments(*ROWS).save(path)
+    with pytest.raises(ValueError, match="was not written by"):
+        offjax.Moments.load(path)
+    assert path.read_bytes() == before

@@ -1,8 +1,6 @@
-import os
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -69,22 +67,6 @@ def test_float32_sums_would_fail_on_these_rows():
     x = DATASETS[0][0]
     gram = (x.T @ x).astype(float) / len(x)
     assert np.linalg.eigvalsh(gram)[0] < -1e-8
-
-
-def test_the_host_path_of_a_tpu_agrees():
-    script = """
-import jax
-from offjax.linear.precision import host_kernels
-from test_precision import STACKED, check, values
-jax.config.update("jax_num_cpu_devices", 4)
-with host_kernels():
-    program = jax.jit(jax.vmap(values))
-    assert "eigh" not in str(program.trace(*STACKED).jaxpr)
-    check(*program(*STACKED))
-"""
-    here = Path(__file__).parent
-    environment = os.environ | {"PYTHONPATH": f"{here}{os.pathsep}{here.parent}"}
-    subprocess.run([sys.executable, "-c", script], check=True, env=environment, timeout=120)
 
 
 def test_moments_accumulate_in_a_float32_scan_under_vmap():

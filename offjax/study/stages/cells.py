@@ -1,14 +1,19 @@
 """Everything about the cells of one mixture, as one program in which weights, gamma and ridges are data."""
 
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from offjax.linear.diagnostics import describe
 from offjax.linear.estimators import iterate_fqi, solve_lstd
 from offjax.linear.moments import Moments
-from offjax.linear.system import eigen_system
+from offjax.linear.placement import each
+from offjax.linear.precision import in_float64
+from offjax.linear.system import Basis, System, decompose, eigen_system, in_passes
 
 ESTIMATORS = ("fqi", "lstd")
 
@@ -25,52 +30,67 @@ class Mixture(NamedTuple):
 
 
 def solve_mixture(
-    mixture: Mixture, *, rounds: int, every: int, folds: int, at_once: bool
+    mixture: Mixture, *, rounds: int, every: int, folds: int, at_once: bool | None = None
 ) -> dict[str, jax.Array]:
-    """Each output has the ridge as its first axis. It must run with x64 on."""
+    """Each output has the ridge as its first axis. The default device decides what runs `at_once`."""
+    return _solve_mixture(mixture, rounds=rounds, every=every, folds=folds)
+
+
+@in_float64
+def _solve_mixture(mixture: Mixture, *, rounds: int, every: int, folds: int) -> dict[str, jax.Array]:
     blocks, refits, gamma, ridges, states, truth, sample, on_policy = mixture
 
     def weighted(weights: jax.Array) -> Moments:
         return jax.tree.map(lambda leaf: jnp.tensordot(weights, leaf, 1), blocks)
 
-    def rmse(theta: jax.Array) -> jax.Array:
-        return jnp.where(jnp.isnan(truth).any(), jnp.nan, _root_mean_square(theta @ states.T - truth))
+    def rmse(values: jax.Array) -> jax.Array:
+        return jnp.where(jnp.isnan(truth).any(), jnp.nan, _root_mean_square(values - truth))
 
-    def refit(weights: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        system = eigen_system(weighted(weights), gamma)
-        fqi, lstd = iterate_fqi(system, ridges, rounds, every), solve_lstd(system, ridges)
-        assert fqi.path is not None
-        return jnp.stack([fqi.theta, lstd.theta], 1), jnp.stack([fqi.status, lstd.status], 1), rmse(fqi.path)
-
-    theta, status, curves = jax.vmap(refit)(refits) if at_once else jax.lax.map(refit, refits)
     whole = weighted(refits[0])
-    system = eigen_system(whole, gamma)
-    scales = jax.vmap(system.scale)(ridges)
+    covs = jnp.stack([whole.cov / whole.count, on_policy.cov / on_policy.count])
+    finite = jnp.isfinite(covs).all((1, 2))
+    spans = each(decompose, jnp.where(finite[:, None, None], covs, 0))
+    span, target_span = (jax.tree.map(itemgetter(index), spans) for index in (0, 1))
 
-    # How far each block is from the fixed point of the fit that left it out, in the whole data's norm.
-    held_out = theta[1 : 1 + folds]
-    slope = (blocks.cov - gamma * blocks.cross)[:folds]
-    residual = blocks.reward[:folds, None, None] - jnp.einsum("bij,brej->brei", slope, held_out)
-    residual = (
-        (residual / blocks.count[:folds, None, None, None]) @ system.basis * system.scale(jnp.zeros(()))
-    )
-    in_use = (refits[0] > 0)[:folds, None, None]
+    def solve(ridges: jax.Array, alone: jax.Array | bool) -> dict[str, jax.Array]:
+        def refit(weights: jax.Array) -> tuple[System, jax.Array, jax.Array, jax.Array]:
+            system = eigen_system(weighted(weights), gamma, ridges[0], alone)
+            fqi, lstd = iterate_fqi(system, ridges, rounds, every), each(partial(solve_lstd, system), ridges)
+            assert fqi.path is not None
+            theta = jnp.stack([fqi.theta @ system.basis.vectors.T, lstd.theta], 1)
+            return system, theta, jnp.stack([fqi.status, lstd.status], 1), fqi.path
 
-    # The same distance on the target's own rows, along which a value's error builds up.
-    own = eigen_system(on_policy, gamma)
-    drift = (own.reward - theta[0] @ own.basis @ (own.cov - own.backup).T) * own.scale(jnp.zeros(()))
-    return describe(system, whole, ridges, states)._asdict() | {
-        "status": status[0],
-        "rmse": rmse(theta[0]),
-        "rmse_by_round": curves[0],
-        "subset_rmse_by_round": curves[1 + folds :].swapaxes(0, 1),
-        "value": theta[0] @ states.mean(0),
-        "replicates": jnp.moveaxis(held_out @ states.mean(0), 0, -1),
-        "heldout_error": jnp.sqrt(jnp.mean(jnp.sum(residual**2, -1), 0, where=in_use)),
-        "target_residual": jnp.where(own.finite, jnp.linalg.norm(drift, axis=-1), jnp.nan),
-        "sampled_leverage": jnp.sqrt((scales**2 @ ((sample @ system.basis) ** 2).T).max(1)),
-        "rows": jnp.full_like(ridges, whole.count),
-    }
+        systems, theta, status, paths = each(refit, refits)
+        system, held_out = jax.tree.map(itemgetter(0), systems), theta[1 : 1 + folds]
+        drawn = np.r_[0, 1 + folds : len(refits)]
+        curves = rmse(jnp.einsum("krtj,kij,si->krts", paths[drawn], systems.basis.vectors[drawn], states))
+        scales = jax.vmap(system.basis.scale)(ridges)
+
+        # How far each block is from the fixed point of the fit that left it out, in the whole data's norm.
+        left_out = jax.tree.map(lambda leaf: leaf[:folds], blocks)
+        missed = jax.vmap(partial(_bellman_error, gamma=gamma, span=span))(left_out, held_out)
+        # The same distance on the target's own rows, along which a value's error builds up.
+        drift = _bellman_error(on_policy, theta[0], gamma=gamma, span=target_span)
+        return describe(system, whole, ridges, states, span)._asdict() | {
+            "status": status[0],
+            "rmse": rmse(theta[0] @ states.T),
+            "rmse_by_round": curves[0],
+            "subset_rmse_by_round": curves[1:].swapaxes(0, 1),
+            "value": theta[0] @ states.mean(0),
+            "replicates": jnp.moveaxis(held_out @ states.mean(0), 0, -1),
+            "heldout_error": jnp.sqrt(jnp.mean(missed**2, 0, where=(refits[0] > 0)[:folds, None, None])),
+            "target_residual": jnp.where(finite[1], drift, jnp.nan),
+            "sampled_leverage": jnp.sqrt((scales**2 @ ((sample @ system.basis.vectors) ** 2).T).max(1)),
+            "rows": jnp.full_like(ridges, whole.count),
+        }
+
+    return in_passes(solve, whole, ridges)
+
+
+def _bellman_error(m: Moments, theta: jax.Array, *, gamma: jax.Array, span: Basis) -> jax.Array:
+    """The projected Bellman error of each theta on these moments, in the norm that `span` whitens."""
+    residual = (m.reward - theta @ (m.cov - gamma * m.cross).T) / m.count
+    return jnp.linalg.norm(residual @ span.vectors * span.scale(0.0), axis=-1)
 
 
 def _root_mean_square(error: jax.Array) -> jax.Array:
