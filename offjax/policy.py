@@ -69,7 +69,9 @@ class Policy:
         if self.kind != "probabilities":
             return answer
         picked = jax.random.categorical(jax.random.fold_in(key, 1), jnp.log(answer))
-        return namespace(obs).asarray(self.actions.levels)[picked]
+        action = namespace(obs).asarray(self.actions.levels)[picked]
+        # In a trace improper probabilities are NaN, and must not pass for a choice of the first action.
+        return action if namespace(obs) is np else jnp.where(jnp.isnan(answer).any(1), -1, action)
 
     def distribution(self, key: jax.Array, obs: Array, draws: int = DRAWS) -> Choices:
         """Exact, unless the policy only samples."""

@@ -19,7 +19,7 @@ from offjax.spaces import Array
 # Calls on a few rows, to catch a function that tosses one fresh coin for a whole batch.
 REPEAT_CALLS = 12
 REPEAT_ROWS = 8
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class UserFunction:
@@ -55,22 +55,21 @@ class UserFunction:
             return self._on_host(key, *batches)
         if self.traceable:
             return jnp.asarray(self._call(key, *batches))
-        dtype = jax.dtypes.canonicalize_dtype(self.answers.dtype)
 
         def call(key_data: np.ndarray, *batches: np.ndarray) -> np.ndarray:
             return self._on_host(
                 jax.random.wrap_key_data(key_data) if self.takes_key else None, *batches
-            ).astype(dtype)
+            ).astype(np.float32)
 
         # The key makes each call distinct, so that XLA never merges two draws into one.
         key_data = jax.random.key_data(jax.random.key(0) if key is None else key)
-        like = jax.ShapeDtypeStruct((len(batches[0]), *self.answers.shape[1:]), dtype)
+        like = jax.ShapeDtypeStruct((len(batches[0]), *self.answers.shape[1:]), np.float32)
         return jax.pure_callback(call, like, key_data, *batches, vmap_method="sequential")
 
     @functools.cached_property
     def draws_its_own_noise(self) -> bool:
         """Whether it uses a random generator, or answers differently when asked again or in another order."""
-        key, generators = jax.random.key(0), [one for one in gc.get_objects() if type(one) in _GENERATORS]
+        key, generators = jax.random.key(0), [one for one in gc.get_objects() if type(one) in GENERATORS]
         before = _states(generators)
         backwards = self._on_host(key, *(batch[::-1] for batch in self.probe))[::-1]
         if _states(generators) != before or not (self.takes_key or _alike(backwards, self.answers)):

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from offjax.agents.learner import Trained, untrained
+from offjax.agents.learner import TrainState, untrained
 from offjax.agents.networks import MLP, Network
 from offjax.agents.replay import Batch
 from offjax.agents.schedule import Schedule
-from offjax.envs.lanes import at_random
+from offjax.envs.lanes import epsilon_greedy
 from offjax.spaces import Discrete
 
 
@@ -23,25 +23,25 @@ class DQN:
     def network(self) -> Any:
         return MLP(self.schedule.hidden, self.actions.n)
 
-    def init(self, key: jax.Array, obs: jax.Array) -> Trained:
+    def init(self, key: jax.Array, obs: jax.Array) -> TrainState:
         return untrained(self.network.init(key, obs))
 
     def update(
-        self, state: Trained, key: jax.Array, batch: Batch, rate: jax.Array, index: jax.Array
-    ) -> Trained:
-        goal = batch.reward + batch.discount * self.network.apply(state.target, batch.next_obs)[1].max(1)
+        self, state: TrainState, key: jax.Array, batch: Batch, rate: jax.Array, index: jax.Array
+    ) -> TrainState:
+        td_target = batch.reward + batch.discount * self.network.apply(state.target, batch.next_obs)[1].max(1)
 
         def loss(weights: Any) -> jax.Array:
             q = jnp.sum(self.network.apply(weights, batch.obs)[1] * self.actions.encode(batch.action), 1)
-            return jnp.mean(batch.weight * (q - goal) ** 2)
+            return jnp.mean(batch.weight * (q - td_target) ** 2)
 
-        return state.descend(loss, rate).follow(self.schedule.target_rate)
+        return state.apply_gradients(loss, rate).soft_update(self.schedule.target_rate)
 
     def explore(self, actor: Network, key: jax.Array, obs: jax.Array, episodes: jax.Array) -> jax.Array:
         epsilon = jnp.maximum(self.schedule.epsilon_floor, 1 - self.schedule.epsilon_decay * episodes)
-        return at_random(self.actions, key, self.act(actor, obs), epsilon)
+        return epsilon_greedy(self.actions, key, self.act(actor, obs), epsilon)
 
-    def weights(self, state: Trained) -> tuple[Any, Any]:
+    def weights(self, state: TrainState) -> tuple[Any, Any]:
         return state.weights, state.weights
 
     def act(self, actor: Network, obs: jax.Array) -> jax.Array:

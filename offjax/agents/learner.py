@@ -12,24 +12,24 @@ from offjax.agents.replay import Batch
 ADAM = optax.scale_by_adam()
 
 
-class Trained(NamedTuple):
+class TrainState(NamedTuple):
     """Weights under training, their slowly following copy, and Adam's state."""
 
     weights: Any
     target: Any
     adam: Any
 
-    def descend(self, loss: Callable[[Any], jax.Array], learning_rate: jax.Array) -> "Trained":
+    def apply_gradients(self, loss: Callable[[Any], jax.Array], learning_rate: jax.Array) -> "TrainState":
         direction, adam = ADAM.update(jax.grad(loss)(self.weights), self.adam)
         weights = jax.tree.map(lambda w, step: w - learning_rate * step, self.weights, direction)
-        return Trained(weights, self.target, adam)
+        return TrainState(weights, self.target, adam)
 
-    def follow(self, rate: float) -> "Trained":
+    def soft_update(self, rate: float) -> "TrainState":
         return self._replace(target=optax.incremental_update(self.weights, self.target, rate))
 
 
-def untrained(weights: Any) -> Trained:
-    return Trained(weights, weights, ADAM.init(weights))
+def untrained(weights: Any) -> TrainState:
+    return TrainState(weights, weights, ADAM.init(weights))
 
 
 class Learner(Protocol):

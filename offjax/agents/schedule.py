@@ -31,6 +31,7 @@ class Schedule(Settings):
     anneal: bool = True  # the learning rate falls linearly to zero
     target_rate: Share = 0.05
     discount: Share = 0.99
+    reward_scale: PositiveFloat = 1.0  # small networks reach small values sooner
     lookahead: PositiveInt = 3  # steps of reward in each target
     buffer: PositiveInt = 1_000_000  # rows
     warmup: NonNegativeInt = 50  # steps of random actions before the first update
@@ -45,6 +46,7 @@ class Schedule(Settings):
     exploration: tuple[Share, Share] = (0.05, 0.4)
     target_noise: Share = 0.2
     target_noise_clip: Share = 0.5
+    pessimism: Share = 1.0  # the target takes the critics' minimum at 1, and their mean at 0
     policy_delay: PositiveInt = 2
     saturation_penalty: NonNegativeFloat = 1.0  # keeps the actor where tanh still has a slope
 

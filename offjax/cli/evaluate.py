@@ -49,19 +49,20 @@ def evaluate(
     with one_line_errors(), contextlib.redirect_stdout(sys.stderr):
         from offjax.estimators.fitted_q import check_replaceable
         from offjax.evaluation import evaluate as evaluation
+        from offjax.store.spec import resolve_features, resolve_policy
 
         if save_q and len(policy) > 1:
             raise InputError("--save-q takes one policy")
         if save_q:
             check_replaceable(save_q)
-        policies = {spec: _load(spec, "load_policy", ("uniform", "logged")) for spec in policy}
+        policies = {spec: resolve_policy(spec, ("uniform", "logged")) for spec in policy}
         found = evaluation.evaluate(
             log,
             policies if len(policy) > 1 else policies[policy[0]],
             gamma,
             horizon=horizon,
             starts=starts and _load_starts(starts),
-            features=_load(features, "load_features", evaluation.BUILT_IN_FEATURES),
+            features=resolve_features(features, evaluation.BUILT_IN_FEATURES),
             ridge=ridge,
             columns=reading.column_map(column),
             ends=ends,
@@ -73,24 +74,6 @@ def evaluate(
         if save_q and isinstance(found, evaluation.Evaluation):
             found.q.save(save_q) if found.q else print(f"{save_q} was not written: the fit is unusable")
     print(json.dumps(found.to_dict(), indent=2) if as_json else f"{found.audit}\n\n{found}")
-
-
-def _load(spec: str, loader: str, built_in: tuple[str, ...]) -> Any:
-    if spec in built_in:
-        return spec
-    place = spec if Path(spec).is_dir() else spec.rpartition(":")[0]
-    if not place:
-        kinds = ", ".join(built_in)
-        raise InputError(f"{spec!r} is not {kinds}, file.py:function, module:function or a run folder")
-    # A package's folder is not a run: `package:function` is an import.
-    if Path(place).is_dir() and not Path(place, "__init__.py").exists():
-        from offjax.store import trained
-
-        folder, task, seed = trained.parse_run_spec(spec) or (place, None, None)
-        return getattr(trained, loader)(folder, task=task, seed=seed)
-    from offjax.store.spec import load_spec
-
-    return load_spec(spec)
 
 
 def _load_starts(path: Path) -> Any:

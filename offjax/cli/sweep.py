@@ -1,7 +1,5 @@
 """`offjax sweep` and `offjax report`."""
 
-import logging
-import os
 import sys
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from offjax.cli.common import keep_compiled_programs, one_line_errors
+from offjax.cli.common import one_line_errors, set_up_for_sweeps
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -23,7 +21,7 @@ def sweep(
     ] = None,
     more: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print cells, steps, memory and disk, and stop.")
+        bool, Option("--dry-run", help="Print cells, steps, time, memory and disk, and stop.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Move the folder's results to previous/.")] = False,
     coordinator: Annotated[str | None, Option(metavar="HOST:PORT|auto", help="Run on several hosts.")] = None,
@@ -31,19 +29,22 @@ def sweep(
     process_id: Annotated[int | None, Option(help="This host's number, from 0.")] = None,
 ) -> None:
     """Train policies, collect data and evaluate every cell. Run it again to continue or extend a folder."""
-    keep_compiled_programs()
-    # Each worker thread then runs its programs itself, instead of queueing behind the others.
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
-    os.environ.setdefault("MUJOCO_GL", "disable")
+    set_up_for_sweeps()
     out = out or f"runs/{PurePath(config).stem}"
     with one_line_errors():
         from offjax.study.loading import load_config, parse_settings
 
         resolved = load_config(config, parse_settings([*(settings or []), *(more or [])]))
+        if not (coordinator or dry_run or overwrite):
+            from offjax.store.files import absolute
+            from offjax.study.resume import finished_results
+
+            if (finished := finished_results(resolved, absolute(out))) is not None:
+                _print_summary(finished, out)
+                return
         from offjax.study import run
         from offjax.study.runtime import hosts
 
-        _hush_orbax()
         if coordinator:
             hosts.connect(coordinator, processes, process_id)
         if dry_run:
@@ -69,14 +70,6 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")]
 
         write_report(load_results(folder), epath.Path(folder))
     print(f"{folder}/report.html")
-
-
-def _hush_orbax() -> None:
-    """Its threads print tracebacks for a full disk or a damaged checkpoint, which the sweep names itself."""
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    usual = sys.unraisablehook
-    sys.unraisablehook = lambda fault: str(fault.exc_value) == "Event loop is closed" or usual(fault)
 
 
 def _print_summary(results: "xr.Dataset", out: str) -> None:

@@ -4,25 +4,34 @@ Brax's wrappers are not used: they merge the time limit into termination, overwr
 observation, and return to the same start after every episode.
 """
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 
 from offjax.envs.contract import Env
 from offjax.envs.quiet import quietly
-from offjax.errors import InputError
+from offjax.envs.registry import Physics
+from offjax.errors import InputError, unknown
 from offjax.spaces import Box
 
 with quietly():
     from brax import envs
+    from mujoco import mjx
 
 NAMES = tuple(envs._envs)
 LIMIT = 1000
 
 
-def brax_env(name: str, backend: str) -> Env:
+def make(name: str, physics: Physics) -> Env:
+    if name not in NAMES:
+        raise unknown("task", f"brax:{name}", [f"brax:{known}" for known in NAMES])
+    backend = physics.backend
     try:
-        with quietly():
+        with quietly(), _loading_locally():
             task = envs.get_environment(name, backend=backend)
     except (ValueError, NotImplementedError) as error:
         raise InputError(f"Brax cannot run {name} on the {backend} backend: {error}") from error
@@ -40,3 +49,10 @@ def brax_env(name: str, backend: str) -> Env:
         return after, after.obs, after.reward, after.done > 0
 
     return Env(reset, step, Box(task.action_size), LIMIT, deterministic=True)
+
+
+@contextlib.contextmanager
+def _loading_locally() -> Iterator[None]:
+    """Brax names no device, and MJX then takes the first of the whole job, which may be another host's."""
+    with mock.patch.object(mjx, "put_model", functools.partial(mjx.put_model, device=jax.local_devices()[0])):
+        yield

@@ -10,12 +10,27 @@ import numpy as np
 from gymnax.environments import spaces
 
 from offjax.envs.contract import Env
-from offjax.errors import InputError
-from offjax.spaces import Actions, Box, Discrete
+from offjax.envs.registry import PAPER_TASKS, Physics
+from offjax.errors import InputError, unknown
+from offjax.spaces import Box, Discrete
 
 NAMES = tuple(gymnax.registered_envs)
 # Others count as stochastic, which costs more truth rollouts but is never wrong.
 DETERMINISTIC = {"CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1", "Acrobot-v1"}
+OBSERVE_THE_CLOCK = {
+    *("BernoulliBandit-misc", "GaussianBandit-misc", "MetaMaze-misc", "PointRobot-misc"),
+    *("DiscountingChain-bsuite", "MemoryChain-bsuite", "UmbrellaChain-bsuite"),
+}
+
+
+def make(name: str, _: Physics) -> Env:
+    if name == "cartpole":
+        return dataclasses.replace(gymnax_env("CartPole-v1"), limit=200)
+    if name == "mountaincar":
+        return shaped_mountain_car()
+    if name not in NAMES:
+        raise unknown("task", name, [*PAPER_TASKS, *(f"gymnax:{known}" for known in NAMES)])
+    return gymnax_env(name)
 
 
 def gymnax_env(name: str) -> Env:
@@ -33,7 +48,7 @@ def gymnax_env(name: str) -> Env:
         return after, jnp.ravel(obs), jnp.reshape(reward, ()), jnp.reshape(terminated, ())
 
     space = task.action_space(params)
-    return Env(reset, step, _actions(name, space), limit, name in DETERMINISTIC)
+    return Env(reset, step, _actions(name, space), limit, name in DETERMINISTIC, name in OBSERVE_THE_CLOCK)
 
 
 def shaped_mountain_car() -> Env:
@@ -47,7 +62,7 @@ def shaped_mountain_car() -> Env:
     return dataclasses.replace(plain, step=step)
 
 
-def _actions(name: str, space: Any) -> Actions:
+def _actions(name: str, space: Any) -> Discrete | Box:
     if isinstance(space, spaces.Discrete):
         return Discrete(int(space.n))
     if not isinstance(space, spaces.Box):

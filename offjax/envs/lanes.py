@@ -1,58 +1,97 @@
-"""Many copies of an environment, each running episode after episode."""
+"""Many copies of a task, each running episode after episode."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
+from offjax.data.transitions import Transitions
 from offjax.envs.contract import Env
-from offjax.spaces import Actions
+from offjax.spaces import Box, Discrete
 
 
 class Lanes(NamedTuple):
     state: Any
     obs: jax.Array
-    age: jax.Array  # steps since the last reset
+    episode_step: jax.Array
 
 
-class Rows(NamedTuple):
-    """Transitions. `next_obs` is the observation before any reset."""
+class Simulator(Protocol):
+    """What training and rollouts need. Both methods are traced, and take a key for each lane.
 
-    obs: jax.Array
-    action: jax.Array
-    reward: jax.Array
-    next_obs: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array  # cut by the time limit, so the future still counts
-    broken: jax.Array  # the simulator gave a non-finite number; the row holds zeros and must be dropped
+    One that keeps its copies on the host calls them through `io_callback`, and resets only those that end.
+    Its randomness must come from the keys, since the truth replays episodes and never copies a state.
+    """
 
     @property
-    def ended(self) -> jax.Array:
-        return self.terminated | self.truncated | self.broken
+    def actions(self) -> Discrete | Box: ...
+
+    @property
+    def limit(self) -> int:
+        """The length of an episode in training and scoring."""
+
+    @property
+    def deterministic(self) -> bool: ...
+
+    def start(self, keys: jax.Array) -> Lanes: ...
+
+    def step(
+        self, keys: jax.Array, lanes: Lanes, action: jax.Array, cut_at: Any
+    ) -> tuple[Lanes, Transitions]:
+        """Lanes whose episode ends, or reaches `cut_at` steps, start again."""
 
 
-def start_lanes(env: Env, key: jax.Array, count: int) -> Lanes:
-    state, obs = jax.vmap(env.reset)(jax.random.split(key, count))
-    # A weakly typed leaf would change type on its first step, and recompile whatever carries it.
-    state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
-    return Lanes(state, obs.astype(jnp.float32), jnp.zeros(count, jnp.int32))
+@dataclasses.dataclass(frozen=True)
+class Stepper:
+    """The simulator of a pure `Env`."""
+
+    env: Env
+
+    @property
+    def actions(self) -> Discrete | Box:
+        return self.env.actions
+
+    @property
+    def limit(self) -> int:
+        return self.env.limit
+
+    @property
+    def deterministic(self) -> bool:
+        return self.env.deterministic
+
+    def start(self, keys: jax.Array) -> Lanes:
+        state, obs = jax.vmap(self.env.reset)(keys)
+        # A weakly typed leaf would change type on its first step, and recompile whatever carries it.
+        state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
+        return Lanes(state, obs.astype(jnp.float32), jnp.zeros(len(keys), jnp.int32))
+
+    def step(
+        self, keys: jax.Array, lanes: Lanes, action: jax.Array, cut_at: Any
+    ) -> tuple[Lanes, Transitions]:
+        step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        state, obs, reward, terminated = jax.vmap(self.env.step)(step_keys, lanes.state, action)
+        moved = Lanes(state, obs.astype(jnp.float32), lanes.episode_step + 1)
+        if self.env.observes_clock:
+            terminated = terminated.astype(bool) | (moved.episode_step >= self.limit)
+        rows = transitions(lanes, action, reward, moved, terminated, cut_at)
+        return select(rows.ended, self.start(reset_keys), moved), rows
 
 
-def step_lanes(
-    env: Env, key: jax.Array, lanes: Lanes, action: jax.Array, limit: jax.Array | int
-) -> tuple[Lanes, Rows]:
-    """Step every lane. Those whose episode ends start again from a newly drawn state."""
-    step_key, reset_key = jax.random.split(key)
-    count = len(lanes.age)
-    state, obs, reward, terminated = jax.vmap(env.step)(
-        jax.random.split(step_key, count), lanes.state, action
-    )
-    obs, reward, age = obs.astype(jnp.float32), reward.astype(jnp.float32), lanes.age + 1
-    broken = ~(jnp.isfinite(jnp.concatenate([lanes.obs, obs], 1)).all(1) & jnp.isfinite(reward))
-    terminated = terminated.astype(bool)
-    rows = Rows(lanes.obs, action, reward, obs, terminated, (age >= limit) & ~terminated, broken)
-    rows = select(broken, jax.tree.map(jnp.zeros_like, rows), rows)._replace(broken=broken)
-    return select(rows.ended, start_lanes(env, reset_key, count), Lanes(state, obs, age)), rows
+def transitions(
+    before: Lanes, action: jax.Array, reward: jax.Array, after: Lanes, terminated: jax.Array, cut_at: Any
+) -> Transitions:
+    """The rows of one step, before any reset."""
+    reward, terminated = reward.astype(jnp.float32), terminated.astype(bool)
+    numbers = jnp.column_stack([before.obs, action, reward, after.obs])
+    nonfinite = ~jnp.isfinite(numbers).all(1)
+    truncated = (after.episode_step >= cut_at) & ~terminated
+    rows = Transitions(before.obs, action, reward, after.obs, terminated, truncated, nonfinite)
+    return select(nonfinite, jax.tree.map(jnp.zeros_like, rows), rows)._replace(nonfinite=nonfinite)
+
+
+def obs_size(simulator: Simulator) -> int:
+    return jax.eval_shape(simulator.start, jax.random.split(jax.random.key(0), 1)).obs.shape[1]
 
 
 def select(where: jax.Array, chosen: Any, otherwise: Any) -> Any:
@@ -64,7 +103,9 @@ def select(where: jax.Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(pick, chosen, otherwise)
 
 
-def at_random(actions: Actions, key: jax.Array, action: jax.Array, epsilon: jax.Array) -> jax.Array:
+def epsilon_greedy(
+    actions: Discrete | Box, key: jax.Array, action: jax.Array, epsilon: jax.Array
+) -> jax.Array:
     """Replace each lane's action by a uniform one with probability `epsilon`."""
     coin_key, action_key = jax.random.split(key)
     replaced = jax.random.uniform(coin_key, (len(action),), jnp.float32) < epsilon

@@ -1,4 +1,4 @@
-"""Gymnasium's v4 Ant, HalfCheetah, Hopper and Walker2d on MJX, the engine behind Brax's `mjx` backend.
+"""Gymnasium's v4 Ant, HalfCheetah, Hopper and Walker2d on either of MuJoCo's engines.
 
 Brax's own copies of these models start, collide and end differently, which changes the random data
 under study. With Gymnasium's models a state is just positions and velocities, so a reset runs no physics.
@@ -7,18 +7,17 @@ under study. With Gymnasium's models a state is just positions and velocities, s
 import dataclasses
 import importlib.resources
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 
 from offjax.envs.contract import Env
+from offjax.envs.engines import ENGINES, Pose
 from offjax.envs.quiet import quietly
+from offjax.envs.registry import Physics, engine_for
+from offjax.errors import unknown
 from offjax.spaces import Box
-
-with quietly():
-    from mujoco import mjx
 
 LIMIT = 1000
 SOLVER_ITERATIONS = 4
@@ -48,20 +47,14 @@ BODIES = {
 }
 
 
-class Pose(NamedTuple):
-    qpos: jax.Array
-    qvel: jax.Array
-    qacc_warmstart: jax.Array
-
-
-def locomotion_env(name: str, integrator: str = "euler") -> Env:
-    """`integrator` is "euler", or "gymnasium" for the model's own (RK4, but Euler for HalfCheetah)."""
+def make(name: str, physics: Physics) -> Env:
+    if name not in BODIES:
+        raise unknown("task", f"mujoco:{name}", BODIES)
     body = BODIES[name]
-    source = load_model(body, integrator)
-    with quietly():
-        model, blank = mjx.put_model(source), mjx.make_data(source)
-    substeps = body.substeps * (body.euler_splits if integrator == "euler" else 1)
+    source = load_model(body, physics.integrator)
+    substeps = body.substeps * (body.euler_splits if physics.integrator == "euler" else 1)
     seconds = substeps * float(source.opt.timestep)
+    advance = ENGINES[engine_for(physics)](source, substeps)
 
     def observe(pose: Pose) -> jax.Array:
         velocity = jnp.clip(pose.qvel, -body.velocity_clip, body.velocity_clip)
@@ -74,19 +67,13 @@ def locomotion_env(name: str, integrator: str = "euler") -> Env:
             velocity = jax.random.normal(second, (source.nv,), jnp.float32)
         else:
             velocity = jax.random.uniform(second, (source.nv,), jnp.float32, -1, 1)
-        pose = Pose(model.qpos0 + body.reset_noise * offset, body.reset_noise * velocity, 0 * velocity)
+        pose = Pose(source.qpos0.astype("float32") + body.reset_noise * offset, body.reset_noise * velocity)
         return pose, observe(pose)
 
-    @jax.jit
-    @jax.default_matmul_precision("highest")
     def step(_: jax.Array, pose: Pose, action: jax.Array) -> tuple[Pose, jax.Array, jax.Array, jax.Array]:
-        def substep(_: Any, pose: Pose) -> Pose:
-            data = mjx.step(model, blank.replace(ctrl=action, **pose._asdict()))
-            return Pose(data.qpos, data.qvel, data.qacc_warmstart)
-
         # The floor is uniform, and float32 loses the step's few millimetres far from the origin.
         centred = pose._replace(qpos=pose.qpos.at[: body.hidden].set(0))
-        after = jax.lax.fori_loop(0, substeps, substep, centred)
+        after = advance(centred, action)
         reward = after.qpos[0] / seconds - body.control_cost * jnp.sum(action**2)
         if body.healthy is None:
             return after, observe(after), reward, jnp.bool_(False)
@@ -96,13 +83,17 @@ def locomotion_env(name: str, integrator: str = "euler") -> Env:
 
 
 def load_model(body: Body, integrator: str) -> mujoco.MjModel:
+    """With "gymnasium" the model's physics is unchanged. "euler" trades a little of it for speed."""
     path = importlib.resources.files("gymnasium") / "envs" / "mujoco" / "assets" / body.model
     with quietly():
         model = mujoco.MjModel.from_xml_path(str(path))
+    # Otherwise the C engine would hide a state that blew up by starting again.
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+    if integrator == "gymnasium":
+        return model
     model.opt.iterations, model.opt.ls_iterations = SOLVER_ITERATIONS, LINE_SEARCH_STEPS
-    if integrator == "euler":
-        model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
-        model.opt.timestep /= body.euler_splits
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
+    model.opt.timestep /= body.euler_splits
     # Limbs touch the floor but not each other. Only Hopper's model asks for more.
     on_floor = model.geom_bodyid == 0
     model.geom_contype[:], model.geom_conaffinity[:] = ~on_floor, on_floor

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from offjax.data.transitions import Transitions
 from offjax.envs.contract import Env
 from offjax.errors import InputError
 from offjax.linear.moments import Moments
@@ -18,7 +19,7 @@ from offjax.spaces import Discrete
 if TYPE_CHECKING:
     from jaxtyping import ArrayLike, Float64
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+FeatureRows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 # How far rounding may move a sum of probabilities from 1, or a singular value from 0.
 TOLERANCE = 1e-9
@@ -92,13 +93,28 @@ class TabularMDP:
         with jax.enable_x64(True):
             return Moments(*map(jnp.asarray, sums))
 
-    def sample(self, rng: np.random.Generator, n: int, data: ArrayLike | None = None) -> Rows:
+    def sample(self, rng: np.random.Generator, n: int, data: ArrayLike | None = None) -> FeatureRows:
         """Independent rows `(phi, next_phi, reward, terminated)`, with the next action from the target."""
         chances = self._outcome_chances(data)
         x, y, reward, terminated = self._rows(rng.choice(chances.size, n, p=chances))
         return x, y, reward + self.noise * rng.uniform(-1, 1, n), terminated
 
-    def outcomes(self, data: ArrayLike | None = None) -> tuple[*Rows, np.ndarray]:
+    def transitions_from(
+        self, rng: np.random.Generator, n: int, data: ArrayLike | None = None
+    ) -> tuple[Transitions, np.ndarray]:
+        """Independent transitions whose observation is the state's number, and the target's next actions."""
+        chances, pairs = self._outcome_chances(data), self.rewards.size
+        pair, following = np.divmod(rng.choice(chances.size, n, p=chances), pairs + 1)
+        (state, next_state), (action, next_action) = np.divmod(
+            [pair, following % pairs], self.rewards.shape[1]
+        )
+        reward, never = self.rewards.take(pair) + self.noise * rng.uniform(-1, 1, n), np.zeros(n, bool)
+        rows = Transitions(
+            state[:, None], action, reward, next_state[:, None], following == pairs, never, never
+        )
+        return rows, next_action
+
+    def outcomes(self, data: ArrayLike | None = None) -> tuple[*FeatureRows, np.ndarray]:
         """Every row that `sample` can give, with its mean reward, and then its probability as a weight."""
         chances = self._outcome_chances(data)
         possible = np.flatnonzero(chances)
@@ -176,7 +192,7 @@ class TabularMDP:
         following = np.column_stack([onward, self._end_chances().ravel()])
         return (self._mass(data).reshape(pairs, 1) * following).ravel()
 
-    def _rows(self, outcomes: np.ndarray) -> Rows:
+    def _rows(self, outcomes: np.ndarray) -> FeatureRows:
         pairs = self.rewards.size
         pair, following = np.divmod(outcomes, pairs + 1)
         table = np.pad(self.features.reshape(pairs, -1), ((0, 1), (0, 0)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -68,10 +69,20 @@ class FourierMap:
 
 @functools.partial(jax.jit, static_argnums=3)
 def _expand(frequencies: jax.Array, phases: jax.Array, x: jax.Array, linear: bool) -> jax.Array:
-    waves = jnp.cos(jnp.matmul(x, frequencies, precision="highest") + phases[None])
+    waves = _cos(jnp.matmul(x, frequencies, precision="highest") + phases[None])
     if not linear:
         return waves
     return jnp.concatenate([jnp.full_like(x[:, :1], CONSTANT), x[:, -MAX_LINEAR_INPUTS:], waves], 1)
+
+
+def _cos(x: jax.Array) -> jax.Array:
+    """To float32's precision, by the sine's series. XLA's own is several times slower on a CPU."""
+    turns = x * np.float32(0.5 / np.pi)
+    angle = np.float32(2 * np.pi) * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
+    series = jnp.zeros_like(angle)
+    for power in range(11, 0, -2):
+        series = np.float32(1 / math.factorial(power)) - angle**2 * series
+    return angle * series
 
 
 def _median_squared_distance(rng: np.random.Generator, x: np.ndarray) -> float:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from offjax.report.sheet import Sheet
 from offjax.report.view import View, where
-from offjax.report.words import listed, number, span
+from offjax.report.words import listed, number
 
 
 def scope(view: View) -> str:
@@ -34,13 +34,6 @@ def flags(view: View) -> list[tuple[str, str]]:
         found.append(
             ("Dropped rows", f"{task}: {count:,.0f} rows were dropped because they were not finite.")
         )
-    for task, rows in positive("late_end_share"):
-        text = (
-            f"{task}: in {len(rows)} of {view.results.sizes['seed']} seeds, "
-            f"{span(100 * rows['late_end_share'])}% of the truth's rollouts end after the time limit. The "
-            "data never shows those ends, so they count as estimator error."
-        )
-        found.append(("Late ends", text))
     for task, rows in where(view.unscored, leaks=True).groupby("task", sort=False):
         cases = listed((rows["dataset"] + " with " + rows["features"]).unique())
         text = (

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,9 +46,9 @@ def cannot_write(path: epath.Path, error: Exception) -> OSError:
     return OSError(f"cannot write {path}: {cause}. Finished work is kept; run the same command again")
 
 
-def save_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
+def save_arrays(path: epath.Path, arrays: Mapping[str, Any], compress: bool = True) -> None:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
+    (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, **arrays)
     write_atomically(path, buffer.getvalue())
 
 
@@ -56,7 +57,7 @@ def load_arrays(path: epath.Path) -> Arrays:
     try:
         with np.load(io.BytesIO(path.read_bytes())) as stored:
             return dict(stored)
-    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise DamagedError(f"{path} is damaged") from error
 
 
@@ -65,7 +66,13 @@ def digest(*parts: Any) -> str:
 
     def plain(part: Any) -> Any:
         if hasattr(part, "model_dump"):
-            return part.model_dump()
-        return hashlib.sha256(part if isinstance(part, bytes) else np.asarray(part).tobytes()).hexdigest()
+            # So that a new setting leaves old names alone. A changed default needs a new stage version.
+            return part.model_dump(exclude_defaults=True)
+        if isinstance(part, bytes):
+            return hashlib.sha256(part).hexdigest()
+        array = np.asarray(part)
+        if array.dtype == object:
+            raise TypeError(f"a {type(part).__name__} has no stable digest")
+        return array.dtype.str, array.shape, array.tobytes()
 
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=plain).encode()).hexdigest()[:16]

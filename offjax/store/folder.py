@@ -1,34 +1,41 @@
-"""The run folder: its format, and where each stage's output lies."""
+"""The run folder: its format, its record, and what happens to results that are replaced."""
 
-import hashlib
 import json
-import logging
-import re
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 
 from offjax.errors import InputError
-from offjax.store.files import Arrays, DamagedError, load_arrays, save_arrays, write_atomically
+from offjax.store.files import write_atomically
 
-FORMAT = 1
-OUTPUTS = ("config.toml", "run.json", "results.nc", "results.csv", "report.html", "figures", "tables")
+FORMAT = 2
+SETTINGS = ("config.toml", "run.json")
+RESULTS = ("results.nc", "results.csv", "report.html", "figures", "tables")
 
-log = logging.getLogger("offjax")
+Folder = str | os.PathLike[str]
+
+
+class RunSpec(NamedTuple):
+    folder: str
+    task: str | None
+    seed: int | None
 
 
 def read_record(folder: epath.Path) -> dict[str, Any]:
-    """What `run.json` holds: the format version, library versions, devices and times."""
+    """What `run.json` holds: the format, versions, devices and times. Empty unless a sweep wrote it."""
     path = folder / "run.json"
     try:
-        return json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is damaged; delete it and run the sweep again") from error
+        record = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        return {}
+    ours = isinstance(record, dict) and str(record.get("versions")).startswith("offjax ")
+    return record if ours else {}
 
 
 def write_record(folder: epath.Path, record: Mapping[str, Any]) -> None:
-    write_atomically(folder / "run.json", json.dumps({"format": FORMAT, **record}, indent=2).encode())
+    write_atomically(folder / "run.json", json.dumps({**record, "format": FORMAT}, indent=2).encode())
 
 
 def check_format(folder: epath.Path) -> None:
@@ -36,52 +43,32 @@ def check_format(folder: epath.Path) -> None:
         raise InputError(f"{folder} has format {found}, but this offjax reads up to {FORMAT}; upgrade offjax")
 
 
-def archive_outputs(folder: epath.Path) -> epath.Path:
-    """Move the results aside, with their config. Stages stay, since their keys cannot collide."""
+def archive(folder: epath.Path, with_checkpoints: bool = False) -> epath.Path:
+    """Copy the settings and move the results to a new folder under previous/.
+
+    results.nc is copied, so that a stop at any point leaves it where the next run looks for its grid.
+    """
     number = 1
     while (kept := folder / "previous" / str(number)).exists():
         number += 1
     kept.mkdir(parents=True)
-    for name in OUTPUTS[:2]:
-        if (folder / name).exists():
-            (folder / name).copy(kept / name)
-    for name in OUTPUTS[2:]:
-        if (folder / name).exists():
+    for name in (*SETTINGS, *RESULTS, *(["checkpoints"] if with_checkpoints else [])):
+        if not (folder / name).exists():
+            continue
+        if name in (*SETTINGS, "results.nc"):
+            write_atomically(kept / name, (folder / name).read_bytes())
+        else:
             (folder / name).rename(kept / name)
     return kept
 
 
-def file_name(name: str) -> str:
-    """A user's name as one safe path component, distinct for distinct names."""
-    safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
-    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
-
-
-class Shelf:
-    """The stage outputs of one task and seed. Each is named by a key of all that it depends on."""
-
-    def __init__(self, folder: epath.Path, task: str, seed: int) -> None:
-        self.path = folder / "checkpoints" / file_name(task) / f"seed-{seed}"
-
-    def file(self, stage: str, key: str) -> epath.Path:
-        return self.path / f"{file_name(stage)}-{key}.npz"
-
-    def load(self, stage: str, key: str) -> Arrays | None:
-        """None if the stage has still to run."""
-        path = self.file(stage, key)
-        try:
-            return load_arrays(path) if path.exists() else None
-        except DamagedError as error:
-            set_aside(path, error)
-            return None
-
-    def save(self, stage: str, key: str, arrays: Mapping[str, Any]) -> None:
-        save_arrays(self.file(stage, key), arrays)
-
-
-def set_aside(path: epath.Path, error: DamagedError) -> None:
-    number = 1
-    while (kept := path.parent / f"damaged-{number}-{path.name}").exists():
-        number += 1
-    path.rename(kept)
-    log.warning("%s. It is now %s, and its work will be done again.", error, kept.name)
+def parse_run_spec(spec: str) -> RunSpec | None:
+    """Read `DIR`, `DIR:task` or `DIR:task/seed`. None if it names no run folder."""
+    colons = [i for i, letter in enumerate(spec) if letter == ":" and spec[i + 1 : i + 3] != "//"]
+    for end in (len(spec), *colons):
+        if end and all((epath.Path(spec[:end]) / name).exists() for name in ("config.toml", "checkpoints")):
+            task, _, seed = spec[end + 1 :].rpartition("/")
+            if seed.isdigit():
+                return RunSpec(spec[:end], task or None, int(seed))
+            return RunSpec(spec[:end], spec[end + 1 :] or None, None)
+    return None

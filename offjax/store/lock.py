@@ -1,6 +1,7 @@
 """One job at a time in a run folder."""
 
 import contextlib
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -11,11 +12,19 @@ from etils import epath
 from offjax.errors import InputError
 from offjax.store.files import is_bucket, write_atomically
 
-LEASE_SECONDS = 60
+LEASE_SECONDS = 60.0
 
 
-def locked(folder: epath.Path) -> contextlib.AbstractContextManager[None]:
-    return leased(folder) if is_bucket(folder) else _file_locked(folder)
+def locked(folder: epath.Path) -> contextlib.AbstractContextManager[object]:
+    """The system frees a file lock however its holder dies. Where there is none, a lease stands in."""
+    if is_bucket(folder):
+        return leased(folder)
+    try:
+        return filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(blocking=False)
+    except filelock.Timeout:
+        raise _busy(folder) from None
+    except (OSError, NotImplementedError):
+        return leased(folder)
 
 
 def _busy(folder: epath.Path, advice: str = "") -> InputError:
@@ -23,36 +32,33 @@ def _busy(folder: epath.Path, advice: str = "") -> InputError:
 
 
 @contextlib.contextmanager
-def _file_locked(folder: epath.Path) -> Iterator[None]:
-    """The system frees this lock however its holder dies."""
-    try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise _busy(folder) from None
-    with held:
-        yield
-
-
-@contextlib.contextmanager
 def leased(folder: epath.Path) -> Iterator[None]:
-    """Buckets have no locks, so the holder keeps renewing a time stamp."""
-    lease, released = folder / ".lease", threading.Event()
-    if lease.exists() and time.time() - float(lease.read_text()) < LEASE_SECONDS:
-        raise _busy(folder, f". A killed job holds the folder for {LEASE_SECONDS} s")
+    """A job writes its claim and only then looks for others, so two can never both find none."""
+    claim, released = folder / ".leases" / secrets.token_hex(8), threading.Event()
 
     def renew() -> None:
-        write_atomically(lease, str(time.time()).encode())
+        write_atomically(claim, str(time.time()).encode())
 
     def keep_renewing() -> None:
-        while not released.wait(LEASE_SECONDS / 4):
-            renew()
+        while not released.wait(LEASE_SECONDS / 6):
+            with contextlib.suppress(OSError):  # the next try comes well before the lease lapses
+                renew()
 
     renew()
     renewer = threading.Thread(target=keep_renewing, daemon=True)
     renewer.start()
     try:
+        if any(_is_live(other) for other in claim.parent.glob("[!.]*") if other.name != claim.name):
+            raise _busy(folder, f". A killed job holds the folder for {LEASE_SECONDS:g} s")
         yield
     finally:
         released.set()
         renewer.join()
-        lease.unlink()
+        claim.unlink()
+
+
+def _is_live(claim: epath.Path) -> bool:
+    try:
+        return time.time() - float(claim.read_text()) < LEASE_SECONDS
+    except FileNotFoundError:  # just withdrawn
+        return False

@@ -1,19 +1,46 @@
-"""Users' code, named by a SPEC: `file.py:name` or `module:name`."""
+"""What a SPEC names: `file.py:name`, `module:name`, or something that a sweep trained."""
 
-import ast
-import importlib.util
+import contextlib
+import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sysconfig
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from offjax.errors import InputError, unknown
+from offjax.errors import InputError, first_line, unknown
 from offjax.store.files import digest
+from offjax.store.folder import parse_run_spec
 
-# The neighbours of users' files, as they were when imported.
-_texts: dict[Path, bytes] = {}
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + "/")
+
+
+def resolve_policy(spec: str, built_in: Collection[str] = (), seed: int | None = None) -> Any:
+    """The function, or `spec` itself if it is built in. `seed` picks among a run folder's policies."""
+    return _resolve(spec, built_in, "load_policy", seed)
+
+
+def resolve_features(spec: str, built_in: Collection[str] = (), seed: int | None = None) -> Any:
+    return _resolve(spec, built_in, "load_features", seed)
+
+
+def _resolve(spec: str, built_in: Collection[str], loader: str, seed: int | None) -> Callable[..., Any] | str:
+    if spec in built_in:
+        return spec
+    if run := parse_run_spec(spec):
+        from offjax.store import trained
+
+        paired = trained.paired_seed(run.folder, seed) if run.seed is None else run.seed
+        return getattr(trained, loader)(run.folder, task=run.task, seed=paired)
+    if ":" not in spec:
+        kinds = "file.py:function, module:function or a run folder"
+        raise InputError(
+            f"{unknown('name', spec, built_in)} It may also be {kinds}"
+            if built_in
+            else f"{spec!r} is not {kinds}"
+        )
+    return load_spec(spec)
 
 
 def load_spec(spec: str) -> Any:
@@ -28,75 +55,45 @@ def load_spec(spec: str) -> Any:
     return getattr(module, name)
 
 
-def source_files(spec: str) -> dict[str, bytes]:
-    """The text of the module that `spec` names, and of the modules beside it that it imports, in turn."""
-    first = Path(_load(spec.rpartition(":")[0]).__file__ or "")
-    package_depth = 0 if ".py:" in spec else spec.count(".") + (first.name == "__init__.py")
-    return _sources(first, first.parents[package_depth])
+@contextlib.contextmanager
+def fresh_imports() -> Iterator[None]:
+    """The user's modules that load in here are forgotten after, so the next sweep reads them anew."""
+    before, usual = set(sys.modules), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # cached bytecode misses an edit within the same second
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = usual
+        for name in set(sys.modules) - before:
+            if is_users_file(getattr(sys.modules[name], "__file__", None)):
+                del sys.modules[name]
 
 
-def _sources(first: Path, root: Path) -> dict[str, bytes]:
-    found, waiting = {}, [first]
-    while waiting:
-        path = waiting.pop()
-        if path.is_file() and (name := path.relative_to(root).as_posix()) not in found:
-            found[name] = path.read_bytes()
-            if path.suffix == ".py":
-                waiting += _imported(found[name], path, root)
-    return found
-
-
-def _imported(source: bytes, path: Path, root: Path) -> Iterator[Path]:
-    """Every file under `root` that an import statement in `source` might mean."""
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level = getattr(node, "level", 0)
-            base = path.parents[level - 1] if level else root
-            base = base.joinpath(*(getattr(node, "module", None) or "").split("."))
-            for module in [base, *(base.joinpath(*alias.name.split(".")) for alias in node.names)]:
-                if module.is_relative_to(root) and module != root and module.name != "offjax":
-                    yield from (module.with_suffix(".py"), module / "__init__.py")
+def is_users_file(path: str | None) -> bool:
+    """Whether a file lies outside Python, offjax and the installed packages."""
+    if path is None or path.startswith(("<frozen", *_LIBRARIES)):
+        return False
+    return not {"site-packages", "dist-packages"} & set(Path(path).parts)
 
 
 def _load(place: str) -> ModuleType:
     is_file = place.endswith(".py")
     if is_file and not Path(place).is_file():
         raise InputError(f"there is no file {place}")
+    folder = str(Path(place).resolve().parent if is_file else Path.cwd())
+    sys.path.insert(0, folder)
     try:
-        with _importable(Path(place).resolve().parent if is_file else Path.cwd()):
-            return _run_file(Path(place).resolve()) if is_file else importlib.import_module(place)
+        return _run_file(Path(place).resolve()) if is_file else importlib.import_module(place)
     except Exception as error:
-        raise InputError(f"importing {place} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"importing {place} failed: {first_line(error)}") from error
+    finally:
+        sys.path.remove(folder)
 
 
 def _run_file(path: Path) -> ModuleType:
-    # Named by its text and its neighbours', so that no cached module hides an edit.
-    sources = _sources(path, path.parent)
-    name, source = f"offjax_user_{digest(str(path), sources)}", sources.pop(path.name)
+    name = f"offjax_user_{digest(str(path))}"
     if name not in sys.modules:
-        _forget_if_edited(path.parent, sources)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return sys.modules[name]
-
-
-def _forget_if_edited(root: Path, neighbours: dict[str, bytes]) -> None:
-    if any(_texts.get(root / name, text) != text for name, text in neighbours.items()):
-        for name in neighbours:
-            sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
-            Path(importlib.util.cache_from_source(str(root / name))).unlink(missing_ok=True)
-    _texts.update({root / name: text for name, text in neighbours.items()})
-
-
-@contextmanager
-def _importable(folder: Path) -> Iterator[None]:
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))

@@ -1,6 +1,6 @@
-"""Every task's cells and facts, joined into one xarray Dataset."""
+"""Every task's cells and policy statistics, joined into one xarray Dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from offjax.linear.selection import choose_fqi_ridge, choose_lstd_ridge
 from offjax.store.files import Arrays
 from offjax.store.results import squeezed
 from offjax.study.config import Config
-from offjax.study.facts import Facts
 from offjax.study.plan import Plan
 from offjax.study.stages.cells import ESTIMATORS
 
@@ -20,38 +19,48 @@ _KINDS = ("target", "random", "weaker", "epsilon", "gaussian", "behaviour", "log
 
 
 class Outcome(NamedTuple):
+    """Of some seeds of one task."""
+
+    task: str
     plan: Plan
     cells: dict[tuple[str, int], Arrays]  # by feature map and seed
-    facts: dict[int, Facts]  # by seed
+    policy_stats: dict[int, xr.Dataset]  # by seed
+    engines: frozenset[str]
 
 
-def assemble(config: Config, outcomes: Mapping[str, Outcome]) -> xr.Dataset:
+def assemble(config: Config, outcomes: Sequence[Outcome]) -> xr.Dataset:
     results = _cells(config, outcomes)
     results = results.assign(_choices(results))
-    labels = np.array([*(status.label for status in Status), ""], object)
-    results["status"] = results.status.copy(data=labels[results.status.fillna(-1).to_numpy().astype(int)])
+    results["status"] = _status_labels(results)
     results["dropped_rows"] = results.dropped.max([dim for dim in CELL if dim not in ("task", "seed")])
-    by_task = [
-        xr.concat(
-            [facts.expand_dims(task=[name], seed=[seed]) for seed, facts in outcome.facts.items()], "seed"
-        )
-        for name, outcome in outcomes.items()
-        if outcome.facts
-    ]
+    by_task: dict[str, list[xr.Dataset]] = {}
+    for outcome in outcomes:
+        for seed, stats in outcome.policy_stats.items():
+            by_task.setdefault(outcome.task, []).append(stats.expand_dims(task=[outcome.task], seed=[seed]))
     if by_task:
-        facts = xr.concat(by_task, "task", join="outer", data_vars="all")
-        if "policy" in facts.dims:
-            facts = facts.sel(policy=sorted(facts.policy.values, key=lambda p: (p != "target", len(p), p)))
-        results = results.merge(facts, join="left", compat="override")
-    return squeezed(results.drop_vars("dropped").transpose(*CELL, ...))
+        tasks = [xr.concat(seeds, "seed", join="outer") for seeds in by_task.values()]
+        stats = xr.concat(tasks, "task", join="outer", data_vars="all")
+        if "policy" in stats.dims:
+            stats = stats.sel(policy=sorted(stats.policy.values, key=lambda p: (p != "target", len(p), p)))
+        results = results.merge(stats, join="left", compat="override")
+    return squeezed(results.drop_vars(["dropped", "out_of_range"]).transpose(*CELL, ...))
 
 
-def _cells(config: Config, outcomes: Mapping[str, Outcome]) -> xr.Dataset:
-    named = {dataset.name: dataset for outcome in outcomes.values() for dataset in outcome.plan.datasets}
+def _status_labels(results: xr.Dataset) -> xr.DataArray:
+    """Empty for a combination that a task lacks."""
+    labels = np.array([*(status.label for status in Status), ""], object)
+    named = results.status.copy(data=labels[results.status.fillna(-1).to_numpy().astype(int)])
+    return named.where((named != Status.OK.label) | (results.out_of_range != 1), "out of range")
+
+
+def _cells(config: Config, outcomes: Sequence[Outcome]) -> xr.Dataset:
+    outcomes = sorted(outcomes, key=lambda outcome: config.tasks.index(outcome.task))
+    named = {dataset.name: dataset for outcome in outcomes for dataset in outcome.plan.datasets}
+    tasks = [task for task in config.tasks if any(outcome.task == task for outcome in outcomes)]
     datasets = sorted(named.values(), key=lambda dataset: (dataset.alone, _KINDS.index(dataset.kind)))
     coords: dict[str, list] = {
-        "task": list(outcomes),
-        "features": list(dict.fromkeys(name for task in outcomes for name in config.task[task].features)),
+        "task": tasks,
+        "features": list(dict.fromkeys(name for task in tasks for name in config.task[task].features)),
         "dataset": [dataset.name for dataset in datasets],
         "seed": list(config.seeds),
         "gamma": list(config.gamma),
@@ -61,7 +70,8 @@ def _cells(config: Config, outcomes: Mapping[str, Outcome]) -> xr.Dataset:
         "round": list(range(config.every, config.rounds + 1, config.every)),
     }
     shape, arrays = [len(coords[dim]) for dim in CELL], dict[str, np.ndarray]()
-    for task, outcome in enumerate(outcomes.values()):
+    for outcome in outcomes:
+        task = tasks.index(outcome.task)
         own = [coords["dataset"].index(dataset.name) for dataset in outcome.plan.datasets]
         for (features, seed), table in outcome.cells.items():
             for name, column in table.items():

@@ -22,8 +22,11 @@ from pydantic import (
 from offjax.agents.schedule import Schedule, Settings, Share
 from offjax.envs.registry import LOCOMOTION, PAPER_TASKS
 from offjax.errors import unknown
+from offjax.features.settings import FourierSettings
 
 BLOCKS = 10
+# For the target's rows. A job gives half a block, so that sources of all sizes run for the same steps.
+JOBS_PER_SOURCE = 2 * BLOCKS
 MAX_SEEDS = 100_000
 MAX_HORIZON = 20_000
 TAIL = 1e-4
@@ -33,6 +36,8 @@ GRID_KEYS = ("tasks", "seeds", "ratios", "ridges", "gamma", "sizes", "epsilons",
 _DEFAULTS = tomllib.loads(importlib.resources.files("offjax.study").joinpath("tasks.toml").read_text())
 
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)
+# Stored configs of format 1 use the older name.
+_WhitenedIsFloat32 = BeforeValidator(lambda value: "float32" if value == "whitened" else value)
 _Distinct = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 _Rising = AfterValidator(lambda values: tuple(sorted(set(values))))
 _Falling = AfterValidator(lambda values: tuple(sorted(set(values), reverse=True)))
@@ -49,12 +54,6 @@ def _by_name(entries: Any) -> Any:
     return named
 
 
-class FourierSettings(Settings):
-    size: PositiveInt = 256
-    sharpness: PositiveFloat = 1.0  # over the median squared distance between target rows
-    standardize: bool = True
-
-
 class TruthSettings(Settings):
     states: PositiveInt = 100
     within: PositiveInt = 100  # each state comes from this many first steps of its own episode
@@ -67,6 +66,8 @@ class LogSource(Settings):
     columns: dict[str, str | list[str]] = Field(default_factory=dict)
     ends: str = "auto"
     time_limit: PositiveInt | None = None
+    layout: str = "auto"
+    bandit: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -79,6 +80,7 @@ class Task(Settings):
     options: dict[str, Any] = Field(default_factory=dict)  # for a tabular example or the user's env function
     backend: Literal["mjx", "generalized", "positional", "spring"] = "mjx"
     integrator: Literal["euler", "gymnasium"] = "euler"
+    engine: Literal["auto", "c", "mjx"] = "auto"
     limit: PositiveInt | None = None
     target: str | None = None
     features: Annotated[dict[str, str], BeforeValidator(_by_name), Field(min_length=1)]
@@ -115,13 +117,13 @@ class Config(Settings):
     epsilons: Annotated[tuple[Share, ...], _Listed, _Rising] = ()
     noises: Annotated[tuple[PositiveFloat, ...], _Listed, _Rising] = ()
     alone: bool = False
-    rows: Annotated[int, Field(ge=2 * BLOCKS, multiple_of=2 * BLOCKS)] = 1_000_000
+    rows: Annotated[int, Field(ge=JOBS_PER_SOURCE, multiple_of=JOBS_PER_SOURCE)] = 1_000_000
     sizes: Annotated[tuple[PositiveInt, ...], _Listed, _Rising] = ()
     rounds: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
     every: PositiveInt = 10
     intervals: bool = True
     subsets: Annotated[int, Field(ge=0, le=BLOCKS)] = 0
-    precision: Literal["auto", "float64", "whitened"] = "auto"
+    precision: Annotated[Literal["auto", "float64", "float32"], _WhitenedIsFloat32] = "auto"
     checkpoint_seconds: NonNegativeFloat = 120
     task: dict[str, Task]
 

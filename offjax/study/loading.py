@@ -16,7 +16,8 @@ from etils import epath
 
 from offjax.agents.schedule import Schedule
 from offjax.errors import InputError, nearest, unknown
-from offjax.study.config import Config, FourierSettings, LogSource, Task, TruthSettings
+from offjax.features.settings import FourierSettings
+from offjax.study.config import Config, LogSource, Task, TruthSettings
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 

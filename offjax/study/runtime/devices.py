@@ -1,114 +1,145 @@
-"""This host's devices: how independent jobs spread over them, and how many fit at once."""
+"""This host's devices: what they are good at, and how many jobs fit on one at once."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-import os
-import re
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import psutil
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+
+from offjax.errors import InputError
+from offjax.machine import usable_cores, usable_memory
+from offjax.study.cost import ACCELERATOR, CPU_CORE, Rates
 
 T = TypeVar("T")
 
-# The GPUs whose float64 runs at half the float32 rate or better; on the rest it is 32 to 64 times slower.
-FAST_FLOAT64 = re.compile(r"\b(P100|V100S?|GV100|A30|A[18]00|G?H[128]00|G?B[12]00|MI\d{3}[AX]?)\b")
-USABLE_MEMORY = 0.7
-ACCELERATOR_WORKERS = 4
-# Jobs whose temporaries are alive at once on an accelerator, in a program that takes them in turn.
-JOBS_IN_FLIGHT = 32
+USABLE_MEMORY = 0.8
+MAX_CPU_WORKERS = 9
+# Each compiles its own task while the others run, and their steps fill each other's gaps.
+ACCELERATOR_WORKERS = 6
+# Data-centre GPUs multiply float64 at half the float32 rate or better; the rest at 1/32 or worse.
+MAX_FLOAT64_SLOWDOWN = 6
 # Time goes to library matrix products, so harder optimising only makes compiling slower.
 CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    devices: tuple[Any, ...] = dataclasses.field(default_factory=lambda: tuple(jax.local_devices()))
+    """Work never spans devices: a batch of seeds runs on one, as JAX's default device in its thread."""
+
+    local: tuple[Any, ...]
+    host: Any
 
     @property
-    def on_cpu(self) -> bool:
-        return self.devices[0].platform == "cpu"
+    def accelerated(self) -> bool:
+        return self.local[0].platform != "cpu"
 
     @property
     def fast_float64(self) -> bool:
-        return self.on_cpu or bool(FAST_FLOAT64.search(self.devices[0].device_kind))
+        platform = self.local[0].platform
+        return platform == "cpu" or (
+            platform != "tpu" and float64_slowdown(self.local[0]) < MAX_FLOAT64_SLOWDOWN
+        )
 
     @property
     def workers(self) -> int:
-        """Threads that each take a batch of seeds through every stage. One compiles while another runs."""
-        if not self.on_cpu:
+        """Threads for each device, which each take a batch of seeds through every stage."""
+        if self.accelerated:
             return ACCELERATOR_WORKERS
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(max(cores // len(self.devices), 1), 8) + 1
+        return min(max(usable_cores() // len(self.local), 1) + 1, MAX_CPU_WORKERS)
 
     @property
     def memory(self) -> int:
         """The bytes that a sweep may use on each device."""
-        total = psutil.virtual_memory().total // len(self.devices)
-        return int(USABLE_MEMORY * (self.devices[0].memory_stats() or {}).get("bytes_limit", total))
+        stats = self.local[0].memory_stats() or {}
+        return int(USABLE_MEMORY * (stats.get("bytes_limit") or usable_memory() // len(self.local)))
 
-    def host(self) -> "Devices":
-        return Devices(tuple(jax.local_devices(backend="cpu")))
+    @property
+    def rates(self) -> Rates:
+        if self.accelerated:
+            return ACCELERATOR
+        return Rates(*(rate * len(self.local) / usable_cores() for rate in CPU_CORE))
 
-    def width(self, jobs: int, job_bytes: float, on_cpu: int = 1) -> int:
-        """How many of `jobs` run at once. A CPU gains nothing from more than `on_cpu` for each device.
+    def batch_size(self, jobs: int, job_bytes: float, on_cpu: int = 1) -> int:
+        """How many of `jobs` run at once, in batches of even size. A CPU gains nothing past `on_cpu`.
 
         Callers count all jobs, not just the unfinished, so that a resumed run rounds as an unbroken one.
         """
         fit = max(int(self.memory / self.workers // job_bytes), 1)
-        share = math.ceil(jobs / len(self.devices))
-        each = min(fit, on_cpu) if self.on_cpu else math.ceil(share / math.ceil(share / fit))
-        return each * len(self.devices)
+        if not self.accelerated:
+            fit = min(fit, on_cpu)
+        return math.ceil(jobs / math.ceil(jobs / fit))
 
-    def put(self, tree: T) -> T:
-        """Split the leading axis of each array over the devices."""
-        return jax.device_put(tree, NamedSharding(self._mesh, P("jobs")))
+    def float64_device(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this, work goes to the host if the thread's own device is slow at float64."""
+        return contextlib.nullcontext() if self.fast_float64 else jax.default_device(self.host)
 
-    def spread(
-        self, job: Callable[..., Any], shared: int = 0, in_turn: bool = False, donate: bool = False
-    ) -> Any:
-        """Compile `job` for a leading axis of jobs on every argument but the last `shared`.
+    def jit(self, function: Callable[..., Any], donate: bool = False) -> Any:
+        """`donate` lets the output reuse the memory of the first argument."""
+        options = None if self.accelerated else CPU_COMPILER_OPTIONS
+        return jax.jit(function, donate_argnums=(0,) if donate else (), compiler_options=options)
 
-        `in_turn` bounds the memory of temporaries. `donate` lets the output reuse the first argument's.
-        """
-
-        def on_one_device(own: Any, common: Any) -> Any:
-            def run(args: Any) -> Any:
-                return job(*args, *common)
-
-            if self.on_cpu and len(jax.tree.leaves(own)[0]) == 1:  # batched products are slower there
-                return jax.tree.map(lambda leaf: leaf[None], run(jax.tree.map(lambda leaf: leaf[0], own)))
-            if in_turn:
-                return jax.lax.map(run, own, batch_size=None if self.on_cpu else JOBS_IN_FLIGHT)
-            return jax.vmap(run)(own)
+    def jit_vmap(self, job: Callable[..., Any], shared: int = 0, donate: bool = False) -> Any:
+        """Compile `job` for a leading axis of jobs on every argument but the last `shared`."""
 
         def program(*args: Any) -> Any:
-            specs: Any = {"in_specs": (P("jobs"), P()), "out_specs": P("jobs"), "check_vma": False}
-            split = len(args) - shared
-            return jax.shard_map(on_one_device, mesh=self._mesh, **specs)(args[:split], args[split:])
+            own, common = args[: len(args) - shared], args[len(args) - shared :]
+            if len(jax.tree.leaves(own)[0]) > 1:
+                return jax.vmap(lambda own: job(*own, *common))(own)
+            # A batch of one product is slower on a CPU than a plain one.
+            alone = job(*jax.tree.map(lambda leaf: leaf[0], own), *common)
+            return jax.tree.map(lambda leaf: leaf[None], alone)
 
         program.__name__ = getattr(job, "__name__", "program")
-        options = CPU_COMPILER_OPTIONS if self.on_cpu else None
-        return jax.jit(program, donate_argnums=(0,) if donate else (), compiler_options=options)
-
-    @functools.cached_property
-    def _mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), ("jobs",))
+        return self.jit(program, donate)
 
 
-def batches(jobs: Sequence[T], width: int) -> Iterator[Sequence[T]]:
-    return (jobs[start : start + width] for start in range(0, len(jobs), width))
+def find_devices() -> Devices:
+    keep_the_host_usable()
+    try:
+        return Devices(tuple(jax.local_devices()), jax.local_devices(backend="cpu")[0])
+    except RuntimeError as error:
+        raise InputError(
+            f"JAX cannot use the devices that a sweep needs, which include the CPU ({error}). "
+            "Check JAX_PLATFORMS, which may be a list such as cuda,cpu"
+        ) from error
 
 
-def stacked(jobs: Sequence[Any], width: int) -> Any:
-    """The jobs' arrays joined on the host, with the last job repeated to fill `width`."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *jobs, *[jobs[-1]] * (width - len(jobs)))
+def keep_the_host_usable() -> None:
+    """Solves and callbacks may need the CPU, which JAX_PLATFORMS=cuda leaves out. Call before JAX starts."""
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")
+
+
+@functools.cache
+def float64_slowdown(device: Any, size: int = 4096) -> float:
+    """How many times as long a product takes as in float32."""
+
+    def seconds(dtype: Any) -> float:
+        matrix = jax.device_put(np.ones((size, size), dtype), device)
+        return min(
+            timeit.repeat(
+                lambda: jnp.matmul(matrix, matrix, precision="highest").block_until_ready(), number=1
+            )
+        )
+
+    with jax.enable_x64(True):
+        return seconds(np.float64) / seconds(np.float32)
+
+
+def batches(jobs: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (jobs[start : start + size] for start in range(0, len(jobs), size))
+
+
+def stacked(jobs: Sequence[Any], size: int) -> Any:
+    """The jobs' arrays joined on the host, with the last job repeated to fill `size`."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *jobs, *[jobs[-1]] * (size - len(jobs)))
 
 
 def unstacked(tree: Any, count: int) -> list[Any]:

@@ -29,7 +29,6 @@ class StoppedError(Exception):
 @dataclasses.dataclass
 class _Stage:
     printed: float
-    first: tuple[float, float] | None  # the time and share of the first report, which follows compiling
     bar: Any
     done: float = 0  # in seeds
     seconds: float = 0
@@ -43,7 +42,9 @@ class Progress:
         label = bars.TextColumn("{task.description}", markup=False)
         columns = label, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn(False, True)
         self._live = shown and sys.stderr.isatty()
-        self._bars = bars.Progress(*columns, console=Console(stderr=True), disable=not self._live)
+        self._bars = bars.Progress(
+            *columns, console=Console(stderr=True), disable=not self._live, speed_estimate_period=600
+        )
 
     def __enter__(self) -> "Progress":
         self._bars.start()
@@ -77,7 +78,7 @@ class Progress:
         with self._lock:
             if (task, name) not in self._stages:
                 bar = self._bars.add_task(f"{task} {name}", total=self.seeds)
-                self._stages[task, name] = _Stage(began, None, bar)
+                self._stages[task, name] = _Stage(began, bar)
         stage = self._stages[task, name]
 
         def report(share: float) -> None:
@@ -96,12 +97,13 @@ class Progress:
 
     def _show(self, label: str, stage: _Stage, finishing: bool) -> None:
         now, share = time.monotonic(), stage.done / self.seeds
+        self._bars.update(stage.bar, completed=stage.done)
         if self._live:
-            self._bars.update(stage.bar, completed=stage.done)
-        elif finishing and share > 1 - 1e-9:
+            return
+        if finishing and share > 1 - 1e-9:
             self.say(f"{label}: done")
-        elif not stage.first:
-            stage.first = (now, share) if share else None
-        elif share > stage.first[1] and now - stage.printed > SECONDS_BETWEEN_LINES:
-            stage.printed, left = now, (now - stage.first[0]) * max(1 - share, 0) / (share - stage.first[1])
-            self.say(f"{label}: {share:.0%}, about {datetime.timedelta(seconds=round(left))} left")
+        elif now - stage.printed > SECONDS_BETWEEN_LINES and (
+            left := self._bars.tasks[stage.bar].time_remaining
+        ):
+            stage.printed = now
+            self.say(f"{label}: {share:.0%}, about {datetime.timedelta(seconds=left)} left")

@@ -1,85 +1,76 @@
-"""Batches of seeds through every stage, a few at a time. One task's failure leaves the others running."""
+"""Units of work through every stage, a few at a time on each device. A failed task spares the others."""
 
 import contextlib
 import logging
+import re
 import signal
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 from threadpoolctl import threadpool_limits
 
-from offjax.errors import InputError
-from offjax.store.files import DamagedError, write_atomically
+from offjax.errors import InputError, first_line
+from offjax.store.files import write_atomically
 from offjax.study.assemble import Outcome
-from offjax.study.runtime.devices import batches
+from offjax.study.runtime.devices import Devices
 from offjax.study.runtime.progress import Progress, StoppedError, scaled
-from offjax.study.seeds import Pipeline
+from offjax.study.runtime.schedule import Unit
 from offjax.study.stages.solve import solve
-from offjax.study.tabular import TabularPipeline
 
 log = logging.getLogger("offjax")
 
-AnyPipeline = Pipeline | TabularPipeline
-Unit = tuple[AnyPipeline, Sequence[int]]
 
-
-def units_of(pipelines: Sequence[AnyPipeline]) -> list[Unit]:
-    return [(one, seeds) for one in pipelines for seeds in batches(one.bench.config.seeds, one.width)]
-
-
-def run_units(units: Sequence[Unit], workers: int) -> tuple[dict[str, Outcome], dict[str, str]]:
+def run_units(by_device: Sequence[Sequence[Unit]], devices: Devices) -> tuple[list[Outcome], dict[str, str]]:
     """The outcomes of the tasks that finished, and a message for each that did not."""
     failures: dict[str, str] = {}
 
-    def attempt(unit: Unit) -> Outcome | None:
-        bench = unit[0].bench
+    def attempt(unit: Unit, device: Any) -> Outcome | None:
+        context = unit.pipeline.context
         try:
-            with jax.enable_x64(False):  # the simulators do not work with it
-                return None if bench.name in failures else _run_unit(*unit)
-        except StoppedError:
-            return None
+            with jax.default_device(device), jax.enable_x64(False):  # the simulators do not work with x64
+                return None if context.name in failures else _run_unit(unit)
         except OSError:
-            bench.progress.stop.set()
+            context.progress.stop.set()
+            raise
+        except StoppedError:
             raise
         except Exception as error:
-            cause = str(error).partition("\n")[0]
-            failures[bench.name] = (
-                cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause}"
-            )
-            where = bench.shelf(unit[1][0]).path / "error.txt"
+            failures[context.name] = _cause(error)
+            where = context.cache(unit.seeds[0]).path / "error.txt"
             write_atomically(where, traceback.format_exc().encode())
-            log.error("%s failed: %s (traceback in %s)", bench.name, failures[bench.name], where)
+            log.error("%s failed: %s (traceback in %s)", context.name, failures[context.name], where)
             return None
 
     # BLAS threads spin while they wait, which makes solving several times slower beside other workers.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
-        parts = [future.result() for future in [pool.submit(attempt, unit) for unit in units]]
-    outcomes: dict[str, Outcome] = {}
-    for (pipeline, _), part in zip(units, parts, strict=True):
-        pipeline.bench.progress.check()
-        if part and pipeline.bench.name not in failures:
-            whole = outcomes.setdefault(pipeline.bench.name, part)
-            whole.cells.update(part.cells)
-            whole.facts.update(part.facts)
-    return outcomes, failures
+    with threadpool_limits(1, "blas"), contextlib.ExitStack() as pools:
+        futures = []
+        for device, units in zip(devices.local, by_device, strict=True):
+            pool = pools.enter_context(ThreadPoolExecutor(devices.workers))
+            futures += [pool.submit(attempt, unit, device) for unit in units]
+    # A failed write stops the other workers, and is the one to report.
+    futures.sort(key=lambda future: not isinstance(future.exception(), OSError))
+    outcomes = [future.result() for future in futures]
+    return [outcome for outcome in outcomes if outcome and outcome.task not in failures], failures
 
 
-def _run_unit(pipeline: AnyPipeline, seeds: Sequence[int]) -> Outcome:
-    bench = pipeline.bench
-    for _ in range(len(seeds) * len(bench.plan.sources) * len(pipeline.sizes) + 1):
-        materials, facts = pipeline.run(seeds)
-        # Damaged moments are set aside when solving finds them, and collected again on the next pass.
-        with (
-            contextlib.suppress(DamagedError),
-            bench.progress.stage(bench.name, "solve", len(seeds)) as advance,
-        ):
-            each = scaled(advance, 1 / len(materials))
-            cells = {(one.features, one.seed): solve(bench, one, each) for one in materials}
-            return Outcome(bench.plan, cells, facts)
-    raise OSError(f"files in {bench.folder} keep reading back damaged")
+def _run_unit(unit: Unit) -> Outcome:
+    context, prepared = unit.pipeline.context, unit.pipeline.prepare(unit.seeds)
+    with context.progress.stage(context.name, "solve", len(unit.seeds)) as advance:
+        each = scaled(advance, 1 / len(prepared.inputs))
+        cells = {(inputs.features, inputs.seed): solve(context, inputs, each) for inputs in prepared.inputs}
+    return Outcome(context.name, context.plan, cells, prepared.policy_stats, prepared.engines)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error).partition("\n")[0]
+    # JAX hands on an error in a user's host function only as the text of its traceback.
+    from_callback = re.findall(r"^\S*InputError: (.*)", str(error), re.MULTILINE)
+    return from_callback[-1] if from_callback else first_line(error)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""The stages in order, for each kind of task: simulated, only logged, or tabular."""
