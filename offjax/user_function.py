@@ -56,7 +56,7 @@ class UserFunction:
         if self.traceable:
             return jnp.asarray(self._call(key, *batches))
 
-        def call(key_data: np.ndarray, *batches: np.ndarray) -> np.ndarray:
+        def call(key_data: Array, *batches: np.ndarray) -> np.ndarray:
             return self._on_host(
                 jax.random.wrap_key_data(key_data) if self.takes_key else None, *batches
             ).astype(np.float32)

@@ -2,7 +2,7 @@
 
 import typer
 
-from offjax.cli import evaluate, inspect, sweep
+from offjax.cli import check, evaluate, inspect, sweep
 
 app = typer.Typer(
     help="Offline policy evaluation: can this policy's value be estimated from that data?",
@@ -13,5 +13,6 @@ app = typer.Typer(
 )
 app.command()(sweep.sweep)
 app.command()(sweep.report)
+app.command()(check.check)
 app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)

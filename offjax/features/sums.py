@@ -55,7 +55,7 @@ FLOAT32 = Accumulator(float32_sums.zero_sums, float32_sums.add_rows, float32_sum
 class _OnDevice(NamedTuple):
     sums: dict[str, Any]
     params: Any
-    count: int
+    jobs: int
 
 
 class DeviceSummation:
@@ -107,7 +107,7 @@ class DeviceSummation:
         sums = jax.device_get(totals.sums)
         each = (
             {name: jax.tree.map(lambda leaf, j=j: leaf[j], sums[name]) for name in sums}
-            for j in range(totals.count)
+            for j in range(totals.jobs)
         )
         return [{name: self._accumulator.to_moments(total) for name, total in job.items()} for job in each]
 
@@ -157,6 +157,18 @@ class BlasSummation:
         return [{name: _spread_out(gram) for name, gram in grams.items()} for grams in totals.grams]
 
 
+def summation(
+    featurize: Featurize,
+    layouts: Mapping[str, Layout],
+    accelerated: bool,
+    float32: bool,
+    jit: Callable[..., Any],
+) -> Summation:
+    if accelerated or float32:
+        return DeviceSummation(featurize, layouts, FLOAT32 if float32 else FLOAT64)
+    return BlasSummation(featurize, layouts, jit)
+
+
 def _compact(rows: RegressionRows, blocks: int) -> tuple[jax.Array, jax.Array]:
     """Each row's two live blocks side by side, and the number of that pair, or -1 if it does not count."""
 
@@ -178,5 +190,5 @@ def _spread_out(grams: np.ndarray) -> Moments:
         grams[:, :, now, then],
         diagonal * grams[:, :, then, then].sum(0),
     )
-    matrices: Any = [tile.swapaxes(1, 2).reshape(blocks * width, -1) for tile in tiles]
-    return Moments(*matrices, grams[:, :, now, -2].sum(1).ravel(), grams[:, :, -1, -1].sum())
+    cov, cross, next_cov = [tile.swapaxes(1, 2).reshape(blocks * width, -1) for tile in tiles]
+    return Moments(cov, cross, next_cov, grams[:, :, now, -2].sum(1).ravel(), grams[:, :, -1, -1].sum())

@@ -82,7 +82,7 @@ def file_name(name: str) -> str:
 
 
 def _flattened(output: Any, prefix: str = "") -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for name, value in (output if isinstance(output, dict) else output._asdict()).items():
         arrays |= (
             _flattened(value, f"{prefix}{name}_") if isinstance(value, tuple) else {prefix + name: value}

@@ -32,7 +32,7 @@ def load_tree(path: epath.Path, like: Any, numbered: bool = False) -> Any:
     Format 1 `numbered` its leaves rather than naming them.
     """
     blanks, structure = jax.tree.flatten(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
-    names = [(str(i),) for i in range(len(blanks))] if numbered else _names(like)
+    names: list[Any] = [(str(i),) for i in range(len(blanks))] if numbered else _names(like)
     try:
         return jax.tree.unflatten(structure, _restore(path, names, blanks))
     except DamagedError:

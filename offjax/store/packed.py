@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pyarrow as pa
 
@@ -11,11 +12,11 @@ from offjax.linear.moments import Moments
 class PackedMoments(NamedTuple):
     matrices: np.ndarray  # bytes: the upper triangles of `cov` and `next_cov`, and all of `cross`
     reward: np.ndarray
-    count: np.ndarray
+    weight: np.ndarray
 
 
 def pack(blocks: Moments) -> PackedMoments:
-    m: Any = Moments(*(np.asarray(leaf, float) for leaf in vars(blocks).values()))
+    m: Any = jax.tree.map(np.asarray, blocks)
     rows, columns = np.triu_indices(m.reward.shape[-1])
     numbers = np.hstack(
         [m.cov[:, rows, columns], m.next_cov[:, rows, columns], m.cross.reshape(len(m.count), -1)]
@@ -31,7 +32,10 @@ def unpack(packed: PackedMoments) -> Moments:
     rows, columns = np.triu_indices(size)
     planes = pa.decompress(packed.matrices, 8 * blocks * (2 * len(rows) + size**2), "zstd")
     numbers = (
-        np.column_stack(np.frombuffer(planes, np.uint8).reshape(8, -1)).view(float).reshape(-1, blocks).T
+        np.column_stack(list(np.frombuffer(planes, np.uint8).reshape(8, -1)))
+        .view(float)
+        .reshape(-1, blocks)
+        .T
     )
     place = np.empty((size, size), int)
     place[rows, columns] = place[columns, rows] = np.arange(len(rows))
@@ -41,6 +45,6 @@ def unpack(packed: PackedMoments) -> Moments:
         cross.reshape(blocks, size, size),
         next_cov.take(place, 1),
         packed.reward,
-        packed.count,
+        packed.weight,
     )
     return Moments(*parts)

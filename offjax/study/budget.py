@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -54,10 +54,8 @@ def result_cells(pipeline: Pipeline) -> int:
 def budget(
     pipelines: Sequence[Pipeline], by_device: Sequence[Sequence[Unit]], devices: Devices, rates: Rates
 ) -> Budget:
-    config, cost_of = (
-        pipelines[0].context.config,
-        functools.cache(lambda pipeline, seeds: pipeline.cost(seeds)),
-    )
+    config = pipelines[0].context.config
+    cost_of: Any = functools.cache(lambda pipeline, seeds: pipeline.cost(seeds))
     costs = [[cost_of(unit.pipeline, len(unit.seeds)) for unit in units] for units in by_device]
     totals = [sum(own, Cost()) for own in costs]
     total, cells = sum(totals, Cost()), sum(map(result_cells, pipelines))

@@ -13,7 +13,6 @@ class Cost:
     physics: float = 0  # simulator steps, weighted by their work beside Hopper's
     sequential_physics: float = 0
     physics_programs: int = 0
-    updates: int = 0  # sequential gradient updates
     training_flops: float = 0
     float32_flops: float = 0
     float64_flops: float = 0
@@ -34,7 +33,6 @@ class Rates(NamedTuple):
     physics: float
     sequential_physics: float
     physics_programs: float
-    updates: float
     training_flops: float
     float32_flops: float
     float64_flops: float
@@ -44,8 +42,8 @@ class Rates(NamedTuple):
 
 
 # For want of a measurement by `offjax check`: one AMD EPYC core, and one H100.
-CPU_CORE = Rates(25e-6, 2e-4, 2.0, 1e-4, 1 / 60e9, 1 / 60e9, 1 / 33e9)
-ACCELERATOR = Rates(2e-7, 3e-3, 10.0, 3e-4, 1 / 50e12, 1 / 20e12, 1 / 20e12)
+CPU_CORE = Rates(25e-6, 2e-4, 2.0, 1 / 60e9, 1 / 60e9, 1 / 33e9)
+ACCELERATOR = Rates(2e-7, 3e-3, 10.0, 1 / 15e12, 1 / 20e12, 1 / 20e12)
 
 # The work of a step beside Hopper's, timed on a CPU. Other rigid bodies count as Ant, and the rest as a pole.
 PHYSICS_WEIGHTS = {"hopper": 1.0, "walker2d": 1.3, "halfcheetah": 1.5, "ant": 5.0}

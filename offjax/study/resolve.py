@@ -130,6 +130,7 @@ def _policy_fingerprint(policy: Policy) -> str:
 def _simulator(task: Task) -> tuple[Simulator, str, str]:
     physics, engine = registry.Physics(task.backend, task.integrator, task.engine, task.limit), ""
     code: Any
+    made: Any
     if ":" in task.env and task.env.partition(":")[0] not in registry.FAMILIES:
         made, code = load_env(task.env, task.options)
     elif task.options:

@@ -72,7 +72,7 @@ def sweep(
         return finished
     with contextlib.ExitStack() as stack:
         folder = absolute(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        return _sweep(config, folder, devices, overwrite, Progress(progress), publish=out is not None)
+        return sweep_in(config, folder, devices, overwrite, Progress(progress), publish=out is not None)
 
 
 def dry_run(config: Config, out: Folder, overwrite: bool = False) -> Iterator[str]:
@@ -117,9 +117,10 @@ def _pipelines(
     return [kind(context, resolve_task(task, data, seeds[0]), seeds) for seeds in groups]
 
 
-def _sweep(
+def sweep_in(
     config: Config, folder: epath.Path, devices: Devices, overwrite: bool, progress: Progress, publish: bool
 ) -> xr.Dataset:
+    """Without `publish`, only the stages are written to `folder`."""
     began, hosts, count = time.monotonic(), Hosts(folder, progress), len(devices.local)
     if unused_gpu():
         log.warning("This machine has a GPU, but JAX is CPU-only. Install offjax with its `cuda` extra.")
@@ -128,7 +129,7 @@ def _sweep(
         try:
             if hosts.leading:
                 work = _begin(config, folder, devices, overwrite, progress, held)
-                progress.say(f"{work.budget.cells:,} cells on {_device_names()}")
+                progress.say(f"{work.budget.cells:,} cells on {device_names()}")
             ready = True
         finally:
             hosts.begin(ready)
@@ -194,7 +195,7 @@ def _record(
         engines.setdefault(outcome.task, set()).update(outcome.engines)
     return {
         "versions": resume.versions(),
-        "devices": _device_names(),
+        "devices": device_names(),
         "engines": {task: ", ".join(sorted(used)) for task, used in engines.items() if used},
         "failures": failures,
         "seconds": progress.seconds(earlier.get("seconds", {})),
@@ -223,5 +224,5 @@ def _publish(folder: epath.Path, results: xr.Dataset, overwrite: bool) -> None:
     (folder / _RUNNING).unlink()
 
 
-def _device_names() -> str:
+def device_names() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"

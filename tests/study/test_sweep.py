@@ -3,10 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from offjax.study.facts import weaker_snapshots
 from sweeps import SUPPLIED, THERMOSTAT, TRAINED, thermostat_value
 
 import offjax
-from offjax.study.facts import weaker_snapshots
 from offjax.study.runtime import devices
 
 

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from offjax.agents.networks import Network
 from offjax.features.feature_map import FitInputs
@@ -226,9 +225,7 @@ class SimulatedPipeline:
         ]
 
     @jax.default_matmul_precision("highest")
-    def _features_of_states(
-        self, params: SeedParams, key: np.ndarray, obs: jax.Array
-    ) -> dict[str, jax.Array]:
+    def _features_of_states(self, params: SeedParams, key: jax.Array, obs: jax.Array) -> dict[str, jax.Array]:
         target = self.task.target.with_params(params.target)
         choices = target.distribution(jax.random.wrap_key_data(key), obs, EVALUATION_DRAWS)
         return {

@@ -35,6 +35,7 @@ class Devices:
 
     local: tuple[Any, ...]
     host: Any
+    measured_rates: Rates | None = None
 
     @property
     def accelerated(self) -> bool:
@@ -62,6 +63,8 @@ class Devices:
 
     @property
     def rates(self) -> Rates:
+        if self.measured_rates:
+            return self.measured_rates
         if self.accelerated:
             return ACCELERATOR
         return Rates(*(rate * len(self.local) / usable_cores() for rate in CPU_CORE))

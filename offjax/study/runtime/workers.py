@@ -93,6 +93,8 @@ def stopping_on_signals(progress: Progress) -> Iterator[None]:
     try:
         yield
     except StoppedError:
+        if not received:
+            raise
         log.warning("Stopped. The work so far is saved; run the same command to continue.")
     finally:
         restore()

@@ -35,7 +35,7 @@ class CollectJob(NamedTuple):
 
     seed: int
     source: Source
-    index: int
+    number: int
     behaviour: Behaviour
     params: SeedParams
 
@@ -115,7 +115,7 @@ class Collector:
         stream = rollouts.stream([job.behaviour for job in jobs], size, self.chunks * rollouts.chunk_steps)
         for index, rows in enumerate(stream):
             keys = stacked(
-                [key_for(job.seed, "next", job.source.name, job.index, index) for job in jobs], size
+                [key_for(job.seed, "next", job.source.name, job.number, index) for job in jobs], size
             )
             keep = np.broadcast_to(self._thinning(index), rows.reward.shape)
             totals = summation.add(totals, Chunk(rows, keep, keys))
@@ -131,10 +131,10 @@ class Collector:
             name: sums.Layout(self._maps[name].size, getattr(self._maps[name], "action_blocks", 1))
             for name in names
         }
-        featurize = _precisely(self._featurize)
-        if self.on_device:
-            return sums.DeviceSummation(featurize, layouts, sums.FLOAT32 if self.float32 else sums.FLOAT64)
-        return sums.BlasSummation(featurize, layouts, self._context.devices.jit)
+        devices = self._context.devices
+        return sums.summation(
+            _precisely(self._featurize), layouts, devices.accelerated, self.float32, devices.jit
+        )
 
     def _featurize(self, params: SeedParams, chunk: Chunk) -> dict[str, RegressionRows]:
         rows, keep = jax.tree.map(

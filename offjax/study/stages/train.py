@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from etils import epath
 
+from offjax.agents.schedule import Schedule
 from offjax.agents.training import LoopState, Training
-from offjax.spaces import Discrete
+from offjax.spaces import Actions, Discrete
 from offjax.store.cache import Stage, set_aside
 from offjax.store.checkpoints import load_tree, save_tree
 from offjax.store.files import DamagedError
@@ -35,10 +36,17 @@ class Unfinished(NamedTuple):
     snapshots: Any
 
 
+def update_flops(schedule: Schedule, actions: Actions, obs_size: int) -> float:
+    weights = sum(a * b for a, b in itertools.pairwise((obs_size, *schedule.hidden, actions.n)))
+    # A gradient counts as three passes. TD3 has three targets, two critics, and now and then the actor.
+    passes = 4 if isinstance(actions, Discrete) else 9 + 5 / schedule.policy_delay
+    return 2 * weights * passes * schedule.batch
+
+
 class Trainer:
     def __init__(self, context: TaskContext, task: ResolvedTask) -> None:
         assert task.data.simulator
-        self._context, self._schedule = context, context.task.train
+        self._context, self._schedule, self._obs_size = context, context.task.train, task.data.obs_size
         self.name = f"{TRAIN.name}-{TRAIN.key(task.fingerprints.env, self._schedule)}"
         self._training = training = Training(task.data.simulator, self._schedule)
 
@@ -60,14 +68,9 @@ class Trainer:
         schedule, env = self._schedule, self._context.task.env
         size = self._context.devices.batch_size(seeds, self._seed_bytes)
         steps = schedule.steps * -(-seeds // size)
-        # In forward passes of one network: DQN's target and gradient, or TD3's three networks.
-        passes = (
-            4 if isinstance(self._training.simulator.actions, Discrete) else 9 + 5 / schedule.policy_delay
-        )
-        flops = passes * tree_bytes(self._final.critic) / 2 * schedule.batch * schedule.updates
+        flops = schedule.updates * update_flops(schedule, self._training.simulator.actions, self._obs_size)
         return cost.simulating(env, steps, steps * size * schedule.lanes) + Cost(
             physics_programs=int(cost.physics_weight(env) >= 1),
-            updates=steps * schedule.updates,
             training_flops=flops * steps * size,
             disk=seeds * tree_bytes(self._final),
             passing_disk=2 * seeds * tree_bytes(self._unfinished),

@@ -82,7 +82,7 @@ def find_truth(
         keys = (rollouts.lane_keys(seed, "episode", first=job * rollouts.lanes) for job in range(jobs))
         return [Behaviour(actor, own, epsilon=epsilon) for own in keys]
 
-    groups = {}
+    groups: dict[tuple[int, int], list[Behaviour]] = {}
     for seed, own in actors.items():
         groups |= {(seed, i): from_starts(seed, actor, scored) for i, actor in enumerate(own[:-1])}
         groups[seed, len(own) - 1] = from_starts(seed, own[-1], followed)

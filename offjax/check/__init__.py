@@ -1,0 +1,1 @@
+"""`offjax check`: every path that a sweep will take on this machine, tried on small real work."""
