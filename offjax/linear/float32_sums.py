@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # A slice's integers are at most 2^7, so a tile's sum of products is at most 2^24: exact in float32.
 TILE_ROWS = 1024
-SLICES = 3
+SLICES = 4
 SLICE_BITS = 8
 CHUNK_ROWS = 16 * TILE_ROWS
 
