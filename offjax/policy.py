@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from offjax.data.distinct import distinct
-from offjax.data.log import Log
+from offjax.data.log import Log, scored_among
 from offjax.errors import InputError, unknown
 from offjax.spaces import Actions, Array, Box, Discrete, infer_actions, namespace
 from offjax.user_function import UserFunction, described
@@ -125,10 +125,13 @@ def policy_on(logs: Sequence[Log], policy: PolicyLike, name: str = "the policy")
     """A user's policy, with the space that it and the logs' actions imply."""
     log, rows = logs[0], sum(len(one.action) for one in logs)
     logged = distinct(np.concatenate([one.action for one in logs]))
-    if isinstance(policy, str):
-        return _named(policy, infer_actions(logged, rows))
     probe = (log.obs[probe_rows(log)],)
-    function = UserFunction(name, policy, probe, lambda obs: (log.shown_obs(obs),), log.coded_actions)
+    if not isinstance(policy, str):
+        function = UserFunction(name, policy, probe, lambda obs: (log.shown_obs(obs),), log.coded_actions)
+    elif scored_among([policy]):
+        function = UserFunction(name, log.scored(policy), probe, coded=log.coded_actions)
+    else:
+        return _named(policy, infer_actions(logged, rows))
     return _checked(function, infer_actions(logged, rows, function.answers))
 
 

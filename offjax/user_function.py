@@ -25,7 +25,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 class UserFunction:
     """`function` maps batches to one row of numbers for each row given. `probe` holds typical batches.
 
-    On the host, `shown` turns the batches into what the function expects, and `coded` reads its answer.
+    `shown` turns the batches into what the function expects, and on the host `coded` reads its answer.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class UserFunction:
         if not any(isinstance(batch, jax.core.Tracer) for batch in batches):
             return self._on_host(key, *batches)
         if self.traceable:
-            return jnp.asarray(self._call(key, *batches))
+            return jnp.asarray(self._traced(key, *batches))
 
         def call(key_data: Array, *batches: np.ndarray) -> np.ndarray:
             return self._on_host(
@@ -87,10 +87,13 @@ class UserFunction:
     def _traces(self) -> bool:
         try:
             return isinstance(
-                jax.eval_shape(self._call, jax.random.key(0), *self.probe), jax.ShapeDtypeStruct
+                jax.eval_shape(self._traced, jax.random.key(0), *self.probe), jax.ShapeDtypeStruct
             )
         except Exception:  # each library refuses a tracer in its own way
             return False
+
+    def _traced(self, key: jax.Array | None, *batches: Array) -> Any:
+        return self._call(key, *self._shown(*batches))
 
     def _call(self, key: jax.Array | None, *batches: Any) -> Any:
         return self.function(*batches, key=key) if self.takes_key else self.function(*batches)

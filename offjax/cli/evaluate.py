@@ -23,7 +23,7 @@ def evaluate(
         list[str],
         _option(
             "SPEC",
-            "file.py:function, module:function, uniform, logged, or RUN_FOLDER[:task[/seed]]. "
+            "file.py:function, module:function, uniform, logged, column:NAME, or RUN_FOLDER[:task[/seed]]. "
             "Repeat it to rank several.",
         ),
     ],
@@ -47,6 +47,7 @@ def evaluate(
     keep_compiled_programs()
     # Users' code may print, and must not spoil the JSON.
     with one_line_errors(), contextlib.redirect_stdout(sys.stderr):
+        from offjax.data.log import scored_among
         from offjax.estimators.fitted_q import check_replaceable
         from offjax.evaluation import evaluate as evaluation
         from offjax.store.spec import resolve_features, resolve_policy
@@ -55,7 +56,8 @@ def evaluate(
             raise InputError("--save-q takes one policy")
         if save_q:
             check_replaceable(save_q)
-        policies = {spec: resolve_policy(spec, ("uniform", "logged")) for spec in policy}
+        built_in = ("uniform", "logged", *scored_among(policy))
+        policies = {spec: resolve_policy(spec, built_in) for spec in policy}
         found = evaluation.evaluate(
             log,
             policies if len(policy) > 1 else policies[policy[0]],

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from offjax.data.episodes import Ends, Layout
-from offjax.data.log import Log, read_log
+from offjax.data.log import Log, read_log, scored_among
 from offjax.data.readers.columns import ColumnMap
 from offjax.data.readers.formats import LogLike
 from offjax.errors import InputError, unknown
@@ -64,7 +64,14 @@ def evaluate(  # type: ignore[misc]
     _check(gamma, horizon, features, ridge, seed)
     if not isinstance(log, Log):
         log = read_log(
-            log, columns=columns, ends=ends, time_limit=time_limit, layout=layout, bandit=bandit, gamma=gamma
+            log,
+            columns=columns,
+            ends=ends,
+            time_limit=time_limit,
+            layout=layout,
+            bandit=bandit,
+            targets=scored_among(_named(policy).values()),
+            gamma=gamma,
         )
     elif (columns, ends, time_limit, layout, bandit) != (None, "auto", None, "auto", False):
         raise InputError("this log has been read already; give the options for reading it to read_log")

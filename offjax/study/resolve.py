@@ -66,9 +66,10 @@ def pairs_seeds(task: Task) -> bool:
 
 
 def resolve_data(task: Task) -> Data:
-    from offjax.data.log import aligned
+    from offjax.data.log import aligned, scored_among
 
-    logs = aligned({name: _read(name, source) for name, source in task.logs.items()}) if task.logs else {}
+    targets = [] if task.env else scored_among([task.target])
+    logs = aligned({name: _read(name, source, targets) for name, source in task.logs.items()})
     prints = {name: _log_fingerprint(log) for name, log in logs.items()}
     if not task.env:
         return Data(None, logs, next(iter(logs.values())).obs.shape[1], "", None, prints)
@@ -89,7 +90,10 @@ def resolve_task(task: Task, data: Data, seed: int) -> ResolvedTask:
         return np.asarray(obs), np.asarray(simulator.actions.sample(key, PROBE_ROWS))
 
     def policy(spec: str) -> Policy:
-        given, name = resolve_policy(spec, ["uniform"], seed), f"policy {spec}"
+        given, name = (
+            resolve_policy(spec, ["uniform", *(logs[0].targets if logs else ())], seed),
+            f"policy {spec}",
+        )
         return (
             policy_in(simulator.actions, given, probe()[0], name)
             if simulator
@@ -149,20 +153,21 @@ def _simulator(task: Task) -> tuple[Simulator, str, str]:
     )
 
 
-def _read(name: str, source: LogSource) -> "Log":
+def _read(name: str, source: LogSource, targets: list[str]) -> "Log":
     from offjax.data.log import read_log
 
     options: Any = source.model_dump()
-    log = read_log(options.pop("path"), **options)
+    log = read_log(options.pop("path"), **options, targets=targets)
     for guess in log.audit.guesses:
-        remedy = f" In a config, set its `{'` or `'.join(guess.options)}`." if guess.options else ""
+        keys = [option for option in guess.options if option in LogSource.model_fields]
+        remedy = f" In a config, set its `{'` or `'.join(keys)}`." if keys else ""
         logging.getLogger("offjax").warning("log %s: %s.%s", name, guess.text, remedy)
     return log
 
 
 def _log_fingerprint(log: "Log") -> str:
     columns = log.obs, log.action, log.reward, log.next_obs, log.terminated, log.episode
-    return digest(columns, log.obs_shape, log.obs_names, log.action_labels)
+    return digest(columns, log.obs_shape, log.obs_names, log.action_labels, repr(log.obs_coding))
 
 
 def _as_simulated(name: str, log: "Log", actions: Discrete | Box, size: int) -> "Log":

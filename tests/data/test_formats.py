@@ -166,8 +166,14 @@ def test_python_json_with_nan_and_mixed_types_in_unused_fields(tmp_path):
 
 BROKEN = {
     "log.csv": ('obs,action,reward,done\n0,0,"1,234",1\n', r"'reward' in row 0 \(line 2\).*decimal comma"),
-    "nan.csv": ("obs_0,obs_1,action,reward\n0,0,0,1\n\n0,,0,1\n", r"'obs_1' in row 2 \(line 4\) is blank"),
-    "text.csv": ("obs,action,reward\n0,left,1\n", "'action' in row 0.*'left' is not a number"),
+    "nan.csv": ("obs,action,reward\n0,0,1\n\n0,0,\n0,0,1\n", r"'reward' in row 2 \(line 4\) is blank"),
+    "inf.csv": ("obs_0,obs_1,action,reward\n0,0,0,1\n0,inf,0,1\n", "'obs_1' in row 1.* is inf"),
+    "text.csv": ("obs,action,reward\n0,0,1\n0,left,1\n0,2,1\n", "'action' in row 1.*'left' is not a number"),
+    "bare.csv": ("0.5,1,1\n0.7,0,1\n", "no header.*--column obs=0,1"),
+    "packed.json": (
+        '{"obs": "BCJNGGhA", "actions": [0, 1], "rewards": [1, 1]}\n' * 2,
+        "output_compress_columns",
+    ),
     "text.jsonl": (
         '{"obs": 0, "action": 0, "reward": 1}\n{"obs": 0, "action": 0, "reward": "lost"}\n',
         "'reward' in row 1.*'lost' is not a number",

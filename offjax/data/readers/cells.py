@@ -1,106 +1,224 @@
-"""Arrow columns to arrays of numbers, whether they hold numbers, lists or text as spreadsheets write it."""
+"""A column's cells as numbers, categories, ids or times, also when they are text as spreadsheets write it."""
 
+import io
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offjax.data.readers.table import place
-from offjax.errors import InputError
+from offjax.data.readers.raw import Ragged
 
-BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
-TRUE = ("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "waar")
-FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
-NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>", "?", "-", ".", "\\n")
+TRUE = ("true", "wahr", "vrai", "verdadero", "vero", "waar", "t", "yes", "y")
+FALSE = ("false", "falsch", "faux", "falso", "onwaar", "f", "no", "n")
+# In an observation or an action these are categories, which a policy should see as they were written.
+ANSWERS = ("t", "yes", "y", "f", "no", "n")
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$|^nan$"
 # 1,234 and 1.234 are either a fraction or a thousand and more.
 EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+# A number with a unit, a currency or a bound, which is no category.
+DRESSED = r"^[<>=~$€£ ]*[+-]?[$€£]?\d[\d.,' ]*[%$€£ ]*$"
+PACKED = "BCJNG"  # how an LZ4 frame begins in Base64
 SAMPLE_ROWS = 100_000
 
 
-def from_objects(name: str, values: np.ndarray, labels: bool) -> np.ndarray:
-    cells = values.tolist()
-    if any(isinstance(cell, str) for cell in cells):  # as text, the odd cell among numbers is found and named
-        cells = [str(cell) if isinstance(cell, int | float) else cell for cell in cells]
-    try:
-        return to_numbers(name, pa.array(cells, from_pandas=True), labels=labels)
-    except pa.ArrowException as error:
-        raise InputError(f"column {name!r} is not an array of numbers: {error}") from error
+class Cells(NamedTuple):
+    values: np.ndarray  # numbers or places in `labels`, with NaN for blanks
+    dtype: np.dtype  # what the values would be without blanks
+    labels: tuple[str, ...] | None = None
 
 
-def to_numbers(
-    name: str, column: pa.Array, first_line: int | None = None, mark: str | None = ".", labels: bool = False
-) -> np.ndarray:
-    """Blanks become NaN. `mark` is the decimal mark, if known. With `labels`, any text is numbered."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if isinstance(column.type, pa.BaseExtensionType):
-        column = column.storage
-    if _is_text(column) and labels:
-        column = _number_labels(column)
-    elif _is_text(column):
-        column = _parse(name, column, first_line, mark)
-    if pa.types.is_struct(column.type):
-        raise InputError(f"column {name!r} holds records, not numbers")
-    if pa.types.is_nested(column.type):
-        return _stack_lists(name, column, first_line)
-    if not any(
-        check(column.type) for check in (pa.types.is_primitive, pa.types.is_decimal, pa.types.is_null)
-    ):
-        raise InputError(f"column {name!r} holds {column.type}, not numbers; packed objects are never opened")
+class CellError(Exception):
+    """`fault` completes a sentence that begins with the column, and its row if there is one."""
+
+    def __init__(self, fault: str, row: int | None = None) -> None:
+        self.fault, self.row = fault, row
+
+
+def to_cells(column: Any, mark: str | None = ".", categories: bool = False) -> Cells:
+    """`mark` is the decimal mark, if known. With `categories`, a column of text is read as such."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return Cells(column, column.dtype)
+    if isinstance(column, Ragged):
+        return _stacked(column)
+    column = to_arrow(column)
+    if is_text(column):
+        return _from_text(column, mark, categories)
+    if is_list(column):
+        return _stacked(to_ragged(column))
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+        return to_cells(decoded_images(column.to_pylist()))
     if pa.types.is_temporal(column.type):
         column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
-    if column.null_count or pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False)
+    if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
+        column = column.cast(pa.float64())
+    if not pa.types.is_primitive(column.type):
+        raise CellError(f"holds {column.type}, not numbers")
+    dtype = column[:0].to_numpy(zero_copy_only=False).dtype
+    filled = column.cast(pa.float64(), safe=False) if column.null_count else column
+    return Cells(filled.to_numpy(zero_copy_only=False), dtype)
+
+
+def to_ids(column: Any) -> np.ndarray:
+    """Numbers that are equal where the cells are, and NaN where they are blank."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return column
+    column = to_arrow(column)
+    if is_text(column):
+        column = pc.replace_substring(pc.utf8_trim_whitespace(column), "\u00a0", " ")
+        column = _nulled(column, ("", "nan", "NaN", "NA", "NULL", "null"))
+    elif is_list(column) or pa.types.is_floating(column.type):
+        return to_cells(column).values
+    return to_cells(column.dictionary_encode().indices).values
+
+
+def to_times(column: Any) -> list[np.ndarray]:
+    """Each way to read the cells as dates or times of day: none, one, or two if the month may come first."""
+    if isinstance(column, Ragged) or (isinstance(column, np.ndarray) and column.dtype.kind in "biuf"):
+        return []
+    column = to_arrow(column)
+    if pa.types.is_temporal(column.type):
+        return [to_cells(column).values]
+    if (
+        not is_text(column)
+        or not pc.any(_matches(column[:100], r"\d[-/.: ]\w+[-/.,]+ ?\d|\d:\d|\d, \d")).as_py()
+    ):
+        return []
+    import pandas as pd
+
+    coded = _nulled(pc.utf8_trim_whitespace(column), ("",)).dictionary_encode()
+    text, found = coded.dictionary.to_pandas(), []
+    first = text[0].partition(" ")[0]
+    for form in ["ISO8601"] if first[:4].isdigit() else _date_formats(text[0]):
+        times = pd.to_datetime(text, format=form, utc=True, errors="coerce")
+        if times.notna().all():
+            found.append(to_cells(pa.array(times).take(coded.indices)).values)
+    return found
+
+
+def _date_formats(example: str) -> list[str]:
+    import warnings
+
+    from pandas.tseries.api import guess_datetime_format
+
+    with warnings.catch_warnings(action="ignore"):
+        forms = [guess_datetime_format(example, dayfirst=dayfirst) for dayfirst in (False, True)]
+    return list(dict.fromkeys(filter(None, forms))) or ["mixed"]
+
+
+def to_arrow(column: Any) -> pa.Array:
+    if isinstance(column, np.ndarray):
+        column = _from_numpy(column)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    return column.storage if isinstance(column.type, pa.BaseExtensionType) else column
+
+
+def to_ragged(lists: pa.Array) -> Ragged:
+    return Ragged(lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy())
+
+
+def is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def is_list(column: pa.Array) -> bool:
+    return hasattr(column.type, "value_field")
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """The mark that the text of these columns proves, if any."""
     samples = [pc.utf8_trim_whitespace(column[:SAMPLE_ROWS]) for column in columns]
     for mark in ",.":
-        fraction = rf"(?i)^[^\[({mark}]*[{mark}]\d+(e[+-]?\d+)?$"
+        fraction = rf"(?i)^[^\[({mark}a-z:/]*[{mark}]\d+(e[+-]?\d+)?$"
         for sample in samples:
             if pc.any(pc.and_not(_matches(sample, fraction), _matches(sample, EITHER))).as_py():
                 return mark
     return None
 
 
-def _is_text(column: pa.Array) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+def decoded_images(files: Iterable[bytes]) -> np.ndarray:
+    from PIL import Image
+
+    try:
+        return np.stack([np.asarray(Image.open(io.BytesIO(file), formats=("JPEG", "PNG"))) for file in files])
+    except (OSError, ValueError) as error:
+        raise CellError(
+            "holds bytes that are not images of one size; packed objects are never opened"
+        ) from error
+
+
+def _from_numpy(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind not in "OSU" and values.ndim == 1:
+        return pa.array(values.astype(np.float32) if values.dtype.name == "bfloat16" else values)
+    cells = (np.char.decode(values) if values.dtype.kind == "S" else values).tolist()
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # As text, the odd cell among numbers is found and named.
+        return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells])
 
 
 def _matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, pattern)
 
 
-def _without_blanks(text: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(text, pa.array(BLANKS, text.type)), None, text)
+def _nulled(text: pa.Array, blanks: tuple[str, ...]) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(blanks, text.type)), None, text)
 
 
-def _number_labels(text: pa.Array) -> pa.Array:
-    text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\u00a0", " ")
-    return _without_blanks(text).dictionary_encode().indices
-
-
-def _parse(name: str, text: pa.Array, first_line: int | None, mark: str | None) -> pa.Array:
+def _from_text(text: pa.Array, mark: str | None, categories: bool) -> Cells:
     if (plain := _cast(text, mark)) is not None:
-        return plain
-    original = text
-    text = _without_blanks(pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(text)), "\u2212", "-"))
-    if pc.all(_matches(text, r"^\[.*\]$|^\(.*,.*\)$|(?s)^\[.*\]$")).as_py():
-        cells = pc.split_pattern_regex(pc.utf8_trim(text, "[](), \n"), r"[\[\],;\s]+")
-        values, rows = _canonical(cells.flatten(), "."), pc.list_parent_indices(cells)
-    else:
-        cells, values, rows = None, _canonical(text, mark), None
-    if (bad := pc.index(_matches(values, NUMBER + "|^nan$"), False).as_py()) >= 0:
-        row = bad if rows is None else rows[bad].as_py()
-        fault = "is not a number"
+        return to_cells(plain)
+    # Each different cell is read once.
+    coded = text.dictionary_encode()
+    written = pc.replace_substring(pc.utf8_trim_whitespace(coded.dictionary), "\u00a0", " ")
+    if pc.any(pc.starts_with(written, PACKED)).as_py():
+        raise CellError(
+            "is pickled, and packed objects are never opened; "
+            "have RLlib write it with output_compress_columns=[]"
+        )
+    cells = _nulled(pc.replace_substring(pc.utf8_lower(written), "\u2212", "-"), BLANKS)
+    lists = None
+    if pc.all(_matches(cells, r"(?s)^\[.*\]$|^\(.*,.*\)$")).as_py():
+        lists = pc.split_pattern_regex(pc.utf8_trim(cells, "[](), \n"), r"[\[\],;\s]+")
+    values = _canonical(cells, mark) if lists is None else _canonical(lists.flatten(), ".")
+    is_number = _matches(values, NUMBER)
+    if categories and lists is None and _are_categories(written, cells, is_number):
+        return _categories(_nulled(written, ("",)), coded.indices)
+    if (bad := pc.index(is_number, False).as_py()) >= 0:
+        cell = bad if lists is None else pc.list_parent_indices(lists)[bad].as_py()
+        fault = "is not a number" + (", though others in its column are" if categories else "")
         if _matches(values[bad : bad + 1], EITHER)[0].as_py():
             fault = "may have a decimal comma or a thousands separator; save the file with decimal points"
-        raise InputError(f"{place(name, row, first_line)}: {original[row].as_py()[:40]!r} {fault}")
-    numbers = _cast(values, ".")
-    return numbers if cells is None else pa.ListArray.from_arrays(cells.offsets, numbers, mask=text.is_null())
+        if others := pc.sum(pc.invert(is_number)).as_py() - 1:
+            fault += f" ({others:,} other values have a fault too)"
+        raise CellError(f": {written[cell].as_py()[:40]!r} {fault}", pc.index(coded.indices, cell).as_py())
+    numbers: pa.Array = _cast(values, ".")
+    if lists is not None:
+        numbers = pa.ListArray.from_arrays(lists.offsets, numbers, mask=cells.is_null())
+    return to_cells(numbers.take(coded.indices))
+
+
+def _are_categories(written: pa.Array, cells: pa.Array, is_number: pa.Array) -> bool:
+    """Most of the different cells are words. A stray word among numbers is a fault, not a category."""
+    if cells.null_count == len(cells):  # "none" is a blank only among numbers
+        return "none" in written.to_pylist()
+    numeric = pc.or_(is_number, _matches(cells, DRESSED))
+    is_word = pc.or_(pc.invert(numeric), pc.is_in(cells, pa.array(ANSWERS, cells.type)))
+    return pc.mean(is_word).as_py() > 0.5
+
+
+def _categories(written: pa.Array, indices: pa.Array) -> Cells:
+    labels = written.drop_null().unique().sort()
+    codes = to_cells(pc.index_in(written, labels).take(indices))
+    return codes._replace(labels=tuple(labels.to_pylist()))
 
 
 def _cast(text: pa.Array, mark: str | None) -> pa.Array | None:
@@ -114,9 +232,9 @@ def _cast(text: pa.Array, mark: str | None) -> pa.Array | None:
 
 
 def _canonical(text: pa.Array, mark: str | None) -> pa.Array:
-    for words, digit in ((TRUE, "1"), (FALSE, "0")):
-        text = pc.if_else(pc.is_in(text, pa.array(words, text.type)), pa.scalar(digit, text.type), text)
-    separator = "[ '\u00a0\u202f\u2019" + {".": ",", ",": ".", None: ""}[mark] + "]"
+    for spellings, digit in ((TRUE, "1"), (FALSE, "0")):
+        text = pc.if_else(pc.is_in(text, pa.array(spellings, text.type)), pa.scalar(digit, text.type), text)
+    separator = "[ '\u202f\u2019" + {".": ",", ",": ".", None: ""}[mark] + "]"
     grouped = _matches(text, rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([.,]\d*)?$")
     if pc.any(grouped).as_py():
         text = pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
@@ -124,19 +242,23 @@ def _canonical(text: pa.Array, mark: str | None) -> pa.Array:
     return pc.replace_substring(text, ",", ".") if mark == "," else text
 
 
-def _stack_lists(name: str, column: pa.Array, first_line: int | None) -> np.ndarray:
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+def _stacked(lists: Ragged) -> Cells:
+    lengths = lists.lengths
     present = lengths > 0
     width = lengths[present.argmax()] if len(lengths) else 0
     if (odd := present & (lengths != width)).any():
-        row = int(odd.argmax())
-        raise InputError(f"{place(name, row, first_line)} has {lengths[row]} values, but others have {width}")
+        raise CellError(f"has {lengths[odd.argmax()]} values, but others have {width}", int(odd.argmax()))
     if not width:
-        return np.full(len(column), np.nan)
-    flat = to_numbers(name, column.flatten())
-    values = flat.reshape(-1, width, *flat.shape[1:])
+        return to_cells(np.full(len(lengths), np.nan))
+    try:
+        flat = to_cells(lists.values)
+    except CellError as error:
+        raise CellError(
+            error.fault, error.row and int(np.flatnonzero(present)[error.row // width])
+        ) from error
+    values = flat.values.reshape(-1, width, *flat.values.shape[1:])
     if present.all():
-        return values
-    padded = np.full((len(column), *values.shape[1:]), np.nan)
+        return flat._replace(values=values)
+    padded = np.full((len(lengths), *values.shape[1:]), np.nan)
     padded[present] = values
-    return padded
+    return flat._replace(values=padded)

@@ -1,93 +1,78 @@
 """A log's columns, by role, before its rows are made into episodes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from offjax.data.readers.columns import VECTORS, ColumnMap, assign_roles
+from offjax.data.audit import Findings
+from offjax.data.coding import Coding
+from offjax.data.readers.columns import key
 from offjax.errors import InputError
 
-FLAGS = ("terminated", "truncated", "done", "last")
+FLAGS = ("terminated", "truncated", "done", "first", "last")
+IDS = ("episode", "env", "agent")
+TARGET = "column:"  # begins the role of a target's columns
 
 
-@dataclasses.dataclass(frozen=True)
+class Clock(NamedTuple):
+    """A column that may give the order of the steps."""
+
+    name: str
+    values: np.ndarray
+    is_time: bool
+
+
+@dataclasses.dataclass
 class Table:
-    """One array per role, all of one length, with NaN for blanks."""
+    """One array per role, all of one length, with NaN for blanks. A role with a coding has raw rows."""
 
-    arrays: dict[str, np.ndarray]
-    sources: dict[str, list[str]]  # the file's names for each role
-    first_line: int | None = None  # of row 0, in a text file
+    names: list[str]  # of all the file's columns
+    sources: dict[str, list[str]]  # those of each role
+    given: set[str]  # the roles that the user named
+    problems: list[str]
+    findings: Findings = dataclasses.field(default_factory=Findings)
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    codings: dict[str, Coding] = dataclasses.field(default_factory=dict)
+    clocks: list[Clock] = dataclasses.field(default_factory=list)
+    place: Callable[[int], str] = "row {} (counting from 0)".format
+
+    def __len__(self) -> int:
+        return len(self.arrays["reward"])
+
+    def has(self, *roles: str) -> bool:
+        """Whether it has any of these roles."""
+        return any(role in self.arrays for role in roles)
+
+    def is_named(self, role: str, alias: str) -> bool:
+        return [key(name) for name in self.sources.get(role, ())] == [key(alias)]
+
+    def ignore(self, role: str) -> None:
+        self.arrays.pop(role, None)
+        self.sources.pop(role, None)
 
     def blank(self, role: str) -> np.ndarray:
         """The rows in which this role has no value at all."""
-        values = self.arrays[role]
-        if values.dtype.kind != "f":
-            return np.zeros(len(values), bool)
-        return np.isnan(values).reshape(len(values), -1).all(1)
+        values = self.arrays[role].reshape(len(self), -1)
+        blank = np.isnan(values[:, 0]) if values.dtype.kind == "f" else np.zeros(len(self), bool)
+        blank[blank] = np.isnan(values[blank]).all(1)
+        return blank
 
-    def require(self, role: str, rows: np.ndarray) -> None:
-        """Refuse a blank, NaN or infinity in the rows of a mask, and a flag that is neither 0 nor 1."""
-        values = self.arrays[role].reshape(len(rows), -1)
-        bad = ((values != 0) & (values != 1) if role in FLAGS else ~np.isfinite(values)) & rows[:, None]
-        if bad.any():
-            row, part = np.unravel_index(bad.argmax(), bad.shape)
-            names, value = self.sources[role], values[row, part]
-            name = names[part] if len(names) == values.shape[1] else ", ".join(names)
-            fault = "is blank or NaN" if np.isnan(value) else f"is {value}"
-            need = "true or false" if role in FLAGS else "an id" if role == "episode" else "a finite number"
-            raise InputError(f"{place(name, int(row), self.first_line)} {fault}, but must be {need}")
+    def forbid(self, role: str, bad: np.ndarray, rows: np.ndarray, need: str) -> None:
+        """Record a problem if any of these rows has a value that is marked bad."""
+        bad = bad.reshape(len(self), -1)
+        if not bad.any() or not len(rows := rows[bad[rows].any(axis=1)]):
+            return
+        row, part = int(rows.min()), int(bad[rows.min()].argmax())
+        names, value = self.sources[role], self.arrays[role].reshape(bad.shape)[row, part]
+        name = names[part] if len(names) == bad.shape[1] else ", ".join(names)
+        fault = "is blank or NaN" if np.isnan(value) else f"is {value:g}"
+        more = f" ({len(rows) - 1:,} more rows have such a fault)" if len(rows) > 1 else ""
+        self.problems.append(f"column {name!r} in {self.place(row)} {fault}, but must be {need}{more}")
 
-
-def place(column: str, row: int, first_line: int | None = None) -> str:
-    where = "counting from 0" if first_line is None else f"line {row + first_line}"
-    return f"column {column!r} in row {row} ({where})"
-
-
-def gather(
-    names: Iterable[str], load: Callable[[str], Any], columns: ColumnMap, first_line: int | None = None
-) -> Table:
-    """Load only the columns that have a role, and join those that share one."""
-    sources = assign_roles(names, columns)
-    loaded = {name: _array(name, load, role) for role, used in sources.items() for name in used}
-    reference = sources["reward"][0]
-    rows = len(loaded[reference])
-    for name, values in loaded.items():
-        if len(values) != rows:
-            raise InputError(
-                f"column {name!r} has {len(values)} rows but {reference!r} has {rows}: "
-                f"one of them lacks row {min(len(values), rows)} (counting from 0)"
-            )
-    if not rows:
-        raise InputError("the log has no rows")
-    arrays = {role: _join(role, used, [loaded[name] for name in used]) for role, used in sources.items()}
-    return Table(arrays, sources, first_line)
-
-
-def _array(name: str, load: Callable[[str], Any], role: str) -> np.ndarray:
-    try:
-        values = np.asarray(load(name))
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"column {name!r} is not an array of numbers: {error}") from error
-    if not values.ndim:
-        raise InputError(f"column {name!r} is a single value, not one per row")
-    if values.dtype.kind in "biuf":
-        return values
-    # Lists, text and None take the same way as they do from a file.
-    from offjax.data.readers.cells import from_objects
-
-    return from_objects(name, values, labels=role == "episode")
-
-
-def _join(role: str, names: list[str], parts: list[np.ndarray]) -> np.ndarray:
-    numbered = role in VECTORS and names[0].rstrip("] ").endswith("0")
-    if len(parts) > 1 or (numbered and parts[0].ndim == 1):
-        parts = [np.concatenate([part.reshape(len(part), -1) for part in parts], 1)]
-    if role in VECTORS:
-        return parts[0]
-    if parts[0].size != len(parts[0]):
-        raise InputError(f"{', '.join(names)} must hold one {role} per row, but has shape {parts[0].shape}")
-    return parts[0].ravel()
+    def refuse_if_faulty(self) -> None:
+        if len(self.problems) > 1:
+            raise InputError("\n  - ".join([f"the log has {len(self.problems)} problems:", *self.problems]))
+        if self.problems:
+            raise InputError(self.problems[0])
