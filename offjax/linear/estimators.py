@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from offjax.linear.moments import Moments
@@ -127,41 +128,50 @@ def iterate_fqi(system: System, ridges: Array, rounds: int, every: int | None) -
     Powers of the operator would lose accuracy.
     """
     scale = jax.vmap(system.basis.scale)(ridges)
-    backup = system.backup.T
+    backup, stride = system.backup.T, every or rounds
+    # The rounds at the start, halfway and at the end over which the steps' peaks are taken.
+    window = max(rounds // 10, 1)
+    starts = np.array([0, (rounds + 1) // 2 - window, rounds - window])[:, None, None]
 
-    def regress(theta: Array, _: None) -> tuple[Array, Array]:
-        fitted = jax.lax.custom_linear_solve(
+    def regress(state: _Progress, _: None) -> tuple[_Progress, None]:
+        theta = jax.lax.custom_linear_solve(
             lambda v: system.ridged(v, ridges[:, None]),
-            system.reward[None] + theta @ backup,
+            system.reward[None] + state.theta @ backup,
             solve=lambda _, rhs: scale**2 * rhs,
             symmetric=True,
         )
-        return fitted, jnp.abs(jax.lax.stop_gradient(fitted - theta) / jnp.where(scale > 0, scale, 1)).max(-1)
+        step = jnp.abs(jax.lax.stop_gradient(theta - state.theta))[None]
+        watched = (starts <= state.done) & (state.done < starts + window)
+        return _Progress(theta, jnp.maximum(state.peaks, jnp.where(watched, step, 0)), state.done + 1), None
 
-    def record(theta: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        theta, steps = jax.lax.scan(regress, theta, length=stride)
-        return theta, (theta, steps)
+    def record(state: _Progress, _: None) -> tuple[_Progress, Array]:
+        state = jax.lax.scan(regress, state, length=stride)[0]
+        return state, state.theta
 
-    stride = every or rounds
-    theta, (path, steps) = jax.lax.scan(record, jnp.zeros_like(scale), length=rounds // stride)
-    theta, last_steps = jax.lax.scan(regress, theta, length=rounds % stride)
+    state = _Progress(jnp.zeros_like(scale), jnp.zeros((3, *scale.shape)), jnp.zeros((), int))
+    state, path = jax.lax.scan(record, state, length=rounds // stride)
+    if rounds % stride:
+        state = jax.lax.scan(regress, state, length=rounds % stride)[0]
     usable = system.usable(ridges)
-    steps = jnp.concatenate([steps.reshape(-1, len(ridges)), last_steps])
-    status = _status(usable, _diverged(steps), Status.DIVERGED)
-    theta = jnp.where(usable[:, None], theta, jnp.nan)
+    status = _status(usable, _diverged(state.peaks / jnp.where(scale > 0, scale, 1)[None]), Status.DIVERGED)
     path = jnp.where(usable[:, None, None], path.swapaxes(0, 1), jnp.nan)
-    return Fit(theta, status, path if every else None)
+    return Fit(jnp.where(usable[:, None], state.theta, jnp.nan), status, path if every else None)
 
 
-def _diverged(steps: Float[Array, "rounds ridge"]) -> Array:
+class _Progress(NamedTuple):
+    theta: Float[Array, "ridge d"]
+    peaks: Float[Array, "3 ridge d"]
+    done: Array
+
+
+def _diverged(peaks: Float[Array, "3 ridge d"]) -> Array:
     """Whether the steps overflowed, or were still growing and had doubled since the start or halfway.
 
     Peaks over windows see through oscillation, and steps near rounding error never count.
     """
-    window, half = max(len(steps) // 10, 1), (len(steps) + 1) // 2
-    first, middle, last = steps[:window].max(0), steps[half - window : half].max(0), steps[-window:].max(0)
+    first, middle, last = peaks.max(-1)
     growing = (last > 1.01 * middle) & (last > 2 * jnp.minimum(first, middle)) & (last > 1e-7 * first)
-    return growing | ~jnp.isfinite(steps).all(0)
+    return growing | ~jnp.isfinite(peaks[-1]).all(-1)
 
 
 def _status(usable: Array, failed: Array, failure: Status) -> Array:

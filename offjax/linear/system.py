@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import cholesky, solve_triangular
 
 from offjax.linear.moments import Moments, checked_moments
 from offjax.linear.placement import each, in_turn, when
@@ -70,7 +71,7 @@ class System(NamedTuple):
 def at_ridges(solve: Callable[[System, Array], Any], m: Moments, gamma: Array, ridge: Array) -> Any:
     """`solve(system, ridges)`, whose results lead with the ridge, for a scalar or a 1-D ridge."""
 
-    def in_basis(ridges: Array, alone: Array) -> Any:
+    def in_basis(ridges: Array, alone: Array | bool) -> Any:
         return solve(eigen_system(m, gamma, ridges[0], alone), ridges)
 
     found = in_passes(in_basis, m, jnp.atleast_1d(ridge))
@@ -82,15 +83,15 @@ def at_each_ridge(solve: Callable[[System, Array], Any], m: Moments, gamma: Arra
     return at_ridges(lambda system, ridges: each(lambda one: solve(system, one), ridges), m, gamma, ridge)
 
 
-def in_passes(solve: Callable[[Array, Array], Any], m: Moments, ridges: Array) -> Any:
+def in_passes(solve: Callable[[Array, Array | bool], Any], m: Moments, ridges: Array) -> Any:
     """`solve(ridges, alone)` once for the ridges that share a basis, and once for each that cannot.
 
     All passes run one program, so a ridge that is alone is repeated to fill the array.
     """
+    if len(ridges) == 1:
+        return solve(ridges, True)
     trace = jax.lax.stop_gradient(jnp.trace(m.cov) / m.count)
     alone = (ridges >= 0) & (ridges <= SHARED_RIDGE * trace)
-    if len(ridges) == 1:
-        return solve(ridges, alone[0])
     solve = jax.jit(solve)  # traced once, for the shapes and for the loop
 
     def run(found: Any, index: Array) -> tuple[Any, None]:
@@ -113,10 +114,30 @@ def eigen_system(m: Moments, gamma: Array, ridge: Array | float = 0.0, alone: Ar
     cov, backup, reward = (jnp.where(finite, part, 0) for part in (cov, backup, reward))
     # Any fixed basis gives the same theta, and eigh has no gradient at repeated eigenvalues.
     fixed, ridge = jax.lax.stop_gradient((cov, jnp.asarray(ridge, float)))
-    basis = decompose(fixed, ridge, alone)
-    vectors = when((~basis.kept & ~basis.dead).any(), lambda: _least_norm(basis, fixed), basis.vectors)
-    basis = basis._replace(vectors=vectors)
-    return System(basis, cov, basis.rotate(backup), reward @ vectors, finite)
+
+    def eigenbasis() -> Basis:
+        basis = decompose(fixed, ridge, alone)
+        vectors = when((~basis.kept & ~basis.dead).any(), lambda: _least_norm(basis, fixed), basis.vectors)
+        return basis._replace(vectors=vectors)
+
+    if alone is True:
+        basis, whole = _triangular(fixed, ridge)
+        basis = when(~whole, eigenbasis, basis)
+    else:
+        basis = eigenbasis()
+    return System(basis, cov, basis.rotate(backup), reward @ basis.vectors, finite)
+
+
+def _triangular(cov: Array, ridge: Array) -> tuple[Basis, Array]:
+    """A basis by Cholesky, which is cheap and blind to units, and whether `decompose` would drop nothing."""
+    eye, d = jnp.eye(len(cov)), len(cov)
+    ridged = cov + ridge * eye
+    vectors = in_turn(lambda a: solve_triangular(cholesky(a), eye))(ridged)
+    # Scaled to a unit diagonal, the spectrum lies between the inverse of this and d.
+    inverse_trace = jnp.sum(jnp.diag(ridged)[:, None] * vectors**2)
+    covered = ridge > SHARED_RIDGE * jnp.trace(cov)
+    whole = jnp.isfinite(inverse_trace) & (covered | (d * inverse_trace * RANK_TOLERANCE < 1))
+    return Basis(vectors, jnp.ones(d), ridge, jnp.ones(d, bool), jnp.zeros(d, bool)), whole
 
 
 def decompose(cov: Array, ridge: Array | float = 0.0, alone: Array | bool = True) -> Basis:
