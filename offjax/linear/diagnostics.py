@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from offjax.linear import spectra
 from offjax.linear.moments import Moments
-from offjax.linear.placement import each, in_turn, when
+from offjax.linear.placement import each, when
 from offjax.linear.precision import as_numbers, in_float64
 from offjax.linear.system import Basis, System, at_ridges, checked, decompose, dropped_axes, whiten
 
@@ -79,13 +79,13 @@ def describe(
     def at(ridge: Array) -> Diagnostics:
         usable = system.usable(ridge)
         scale = jnp.where(usable, system.basis.scale(ridge), 0)
-        operator = whiten(system.backup, scale)
+        operator = system.whiten(system.backup, ridge)
         radius = spectra.spectral_radius(operator)
         solution, converged = spectra.lyapunov(operator, radius < 1)
         # Through the inverse, since the Gram matrix of I - W would resolve sigma_min only to 1e-8.
-        inverse = in_turn(jnp.linalg.inv)(jnp.eye(len(scale)) - operator)
+        inverse = spectra.inverse(jnp.eye(len(scale)) - operator)
         gain, gain_size = spectra.gram(_fill(inverse, scale))
-        shifted = [whiten(second_moment, scale) for second_moment in probes.second_moment]
+        shifted = [system.whiten(second_moment, ridge) for second_moment in probes.second_moment]
         least, top = jax.vmap(spectra.extreme_eigenvalues)(
             jnp.stack([_fill(solution, scale), gain, _fill(operator, scale), *shifted])
         )

@@ -195,7 +195,7 @@ def _sum_rows(columns: tuple[Array | None, ...], *, chunk: int) -> Moments:
 
     rest = jax.tree.map(lambda column: column[whole * chunk :], columns)
     total = products(*clean_rows(*rest, dtype=jnp.float64))
-    return jax.lax.scan(add_chunk, total, jnp.arange(whole))[0] if whole else total
+    return jax.lax.scan(add_chunk, total, jnp.arange(whole, dtype=jnp.int32))[0] if whole else total
 
 
 def clean_rows(

@@ -7,7 +7,7 @@ closed, and then round to float32 without an error. Each transform here re-enter
 import contextlib
 import functools
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-Kernel = Callable[..., Any]
+from offjax.linear.tangents import Kernel, is_float, push_forward
 
 _inside_kernel = ContextVar("inside_kernel", default=False)
 
@@ -82,32 +82,21 @@ def as_numbers(value: Any, name: str) -> Any:
     return array
 
 
-def _is_float(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-
-
 def _cast(tree: Any, dtype: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype) if _is_float(leaf) else leaf, tree)
-
-
-def _floats(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, tree)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype) if is_float(leaf) else leaf, tree)
 
 
 def _differentiable(kernel: Kernel, has_tpu: bool) -> Kernel:
-    forward = _batchable(kernel, has_tpu)
+    wrapped = jax.custom_jvp(_batchable(kernel, has_tpu))
 
-    def pull_back(args: Any, cotangent: Any) -> Any:
-        out, vjp = jax.vjp(lambda *inputs: _floats(kernel(*inputs)), *args)
-        # Where a vmap shares an output, JAX sums its cotangents in the caller's type.
-        return _floats(vjp(jax.tree.map(lambda like, given: given.astype(like.dtype), out, cotangent)))
+    @jax.enable_x64(True)
+    def differentiate(args: Any, tangents: Any) -> tuple[Any, Any]:
+        outputs = wrapped(*args)
+        return outputs, push_forward(
+            kernel, lambda other: _differentiable(other, has_tpu), args, tangents, outputs
+        )
 
-    def backward(args: Any, cotangent: Any) -> Any:
-        with jax.enable_x64(True):
-            return _differentiable(pull_back, has_tpu)(args, _floats(cotangent))
-
-    wrapped = jax.custom_vjp(forward)
-    wrapped.defvjp(lambda *args: (wrapped(*args), args), backward)
+    wrapped.defjvp(differentiate, symbolic_zeros=True)
     return wrapped
 
 

@@ -11,7 +11,7 @@ from offjax.linear import spectra
 from offjax.linear.diagnostics import escapes, unless
 from offjax.linear.moments import Moments, checked_rows, clean_rows
 from offjax.linear.precision import in_float64
-from offjax.linear.system import System, at_each_ridge, checked, whiten
+from offjax.linear.system import System, at_each_ridge, checked
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Shaped
@@ -82,8 +82,7 @@ def _diagnose_rows(m: Moments, gamma: Array, ridge: Array, columns: tuple[Array,
 
 
 def _describe_rows(system: System, ridge: Array, columns: tuple[Array, ...]) -> RowDiagnostics:
-    scale = system.basis.scale(ridge)
-    sums, peaks = _second_pass(system, scale, columns)
+    sums, peaks = _second_pass(system, ridge, columns)
     usable = system.usable(ridge) & jnp.stack([jnp.isfinite(s / sums.weight).all() for s in sums]).all()
     mean = jax.tree.map(lambda total: jnp.where(usable, total / sums.weight, 0), sums)
     spreads = [
@@ -95,31 +94,42 @@ def _describe_rows(system: System, ridge: Array, columns: tuple[Array, ...]) -> 
     tops = jnp.maximum(jax.vmap(spectra.extreme_eigenvalues)(jnp.stack(spreads))[1], 0)
     x_escapes, y_escapes = escapes(mean.energy, system.basis), escapes(mean.next_energy, system.basis)
     found = RowDiagnostics(
-        leverage=jnp.where(x_escapes, jnp.inf, jnp.sqrt(peaks[0])),
-        next_leverage=jnp.where(y_escapes, jnp.inf, jnp.sqrt(peaks[1])),
+        leverage=jnp.where(x_escapes, jnp.inf, _root(peaks[0])),
+        next_leverage=jnp.where(y_escapes, jnp.inf, _root(peaks[1])),
         cov_variance=jnp.where(x_escapes, jnp.inf, tops[0]),
         cross_variance=jnp.where(x_escapes | y_escapes, jnp.inf, jnp.maximum(tops[1], tops[2])),
-        completeness_residual=jnp.where(y_escapes, jnp.inf, jnp.sqrt(tops[3])),
-        reward_residual=jnp.sqrt(mean.missed_reward),
+        completeness_residual=jnp.where(y_escapes, jnp.inf, _root(tops[3])),
+        reward_residual=_root(mean.missed_reward),
     )
     return jax.tree.map(lambda value: unless(usable, value), found)
 
 
-def _second_pass(system: System, scale: Array, columns: tuple[Array, ...]) -> tuple[_Sums, Array]:
+def _root(square: Array) -> Array:
+    """With a gradient of 0 at 0, where an infinite one would spoil every other quantity's."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def _second_pass(system: System, ridge: Array, columns: tuple[Array, ...]) -> tuple[_Sums, Array]:
     """The sums, and the largest squared norms of x and y. Only one chunk is ever held in float64."""
     n = len(columns[0])
     chunk = min(n, CHUNK_ROWS)
-    next_fit, reward_fit = whiten(system.backup, scale), scale * system.reward
+    scale = system.basis.scale(ridge)
+    next_fit, reward_fit = (
+        system.whiten(system.backup, ridge),
+        system.follow_whitening(scale * system.reward, ridge),
+    )
 
     def measure(first: Array) -> tuple[_Sums, Array]:
         # The last chunk is moved back to fit, and the rows that it repeats get weight 0.
         offset = jnp.minimum(first, n - chunk)
         rows = jax.tree.map(lambda column: jax.lax.dynamic_slice_in_dim(column, offset, chunk), columns)
         x, y, r, weight = clean_rows(*rows, dtype=jnp.float64)
-        w = jnp.where(offset + jnp.arange(chunk) >= first, 1.0 if weight is None else weight, 0.0)
+        w = jnp.where(
+            offset + jnp.arange(chunk, dtype=jnp.int32) >= first, 1.0 if weight is None else weight, 0.0
+        )
         x, y = x @ system.basis.vectors, y @ system.basis.vectors
         energies = w @ x**2, w @ y**2
-        x, y = x * scale[None], y * scale[None]
+        x, y = (system.follow_whitening(z * scale[None], ridge) for z in (x, y))
         x_size, y_size = (x**2).sum(1), (y**2).sum(1)
         missed = y - x @ next_fit
         terms = (x, w, x), (x, w, y), (x, w * x_size, x), (x, w * y_size, x), (y, w * x_size, y)
@@ -131,6 +141,6 @@ def _second_pass(system: System, scale: Array, columns: tuple[Array, ...]) -> tu
         sums, peaks = measure(first)
         return jax.tree.map(jnp.add, total, sums), peaks
 
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, 0)[0])
-    sums, peaks = jax.lax.scan(add, zero, jnp.arange(0, n, chunk))
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, jnp.int32(0))[0])
+    sums, peaks = jax.lax.scan(add, zero, jnp.arange(0, n, chunk, jnp.int32))
     return sums, peaks.max(0)

@@ -5,10 +5,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from offjax.linear import placement
 from offjax.linear.placement import in_turn
@@ -24,6 +26,7 @@ LYAPUNOV_TOLERANCE = 1e-12
 BISECTION_SIZE = 64
 
 
+@jax.custom_jvp
 def spectral_radius(matrix: Float64[Array, "d d"]) -> Array:
     """The largest modulus of an eigenvalue, to about 1e-8, by repeated squaring.
 
@@ -46,6 +49,20 @@ def spectral_radius(matrix: Float64[Array, "d d"]) -> Array:
     first: tuple[Array, ...] = matrix, jnp.zeros(()), jnp.ones(()), jnp.zeros((), bool), jnp.zeros(())
     _, log_scale, root, settled, radius = jax.lax.while_loop(unfinished, square, first)
     return jnp.exp(log_scale) * jnp.where(settled, radius**root, 1)
+
+
+@spectral_radius.defjvp
+def _radius_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """From the leading eigenvalue's left and right vectors. Only gradients need `eig`."""
+    eig = functools.partial(
+        jax.lax.linalg.eig, compute_left_eigenvectors=True, compute_right_eigenvectors=True
+    )
+    values, left, right = in_turn(eig)(jax.lax.stop_gradient(primals[0]))
+    # `argmax` of float64 fails to compile when x64 is off.
+    top = jnp.where(jnp.abs(values) == jnp.abs(values).max(), jnp.arange(len(values)), 0).max()
+    value, left, right = values[top], left[:, top].conj(), right[:, top]
+    slope = (jnp.sign(value).conj() * jnp.outer(left, right) / (left @ right)).real
+    return spectral_radius(*primals), jnp.sum(jnp.where(jnp.isfinite(slope).all(), slope, 0) * tangents[0])
 
 
 def _leading_pair(matrix: Array) -> tuple[Array, Array]:
@@ -75,11 +92,33 @@ def _balanced(matrix: Array) -> tuple[Array, Array]:
     return matrix * jnp.where(norm > 0, 1 / norm, 0), jnp.log(norm)
 
 
+@jax.custom_jvp
 def lyapunov(matrix: Float64[Array, "d d"], stable: Array) -> tuple[Array, Array]:
-    """P = M'PM + I by doubling, and whether that converged. It is skipped unless `stable`."""
+    """P = M'PM + I, and whether it was found. It is skipped unless `stable`."""
+    eye = jnp.eye(len(matrix))
+    total, converged = _doubling(matrix, eye + matrix.T @ matrix, stable)
+    return jnp.where(converged, total, eye), converged
+
+
+@lyapunov.defjvp
+def _lyapunov_slope(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Any, Any]:
+    total, converged = lyapunov(*primals)
+    matrix = jnp.where(converged, primals[0], 0)
+    source = matrix.T @ total @ tangents[0]
+    slope = jax.lax.custom_linear_solve(
+        lambda p: p - matrix.T @ p @ matrix,
+        source + source.T,
+        solve=lambda _, rhs: _doubling(matrix, rhs + matrix.T @ rhs @ matrix, converged)[0],
+        transpose_solve=lambda _, rhs: _doubling(matrix.T, rhs + matrix @ rhs @ matrix.T, converged)[0],
+    )
+    return (total, converged), (slope, np.zeros((), jax.float0))
+
+
+def _doubling(matrix: Array, two_terms: Array, stable: Array) -> tuple[Array, Array]:
+    """The sum over k of M'^k Q M^k from its first two terms, and whether it converged."""
 
     def negligible(power: Array) -> Array:
-        # The share of P still missing is at most |power|^4.
+        # The share of the sum still missing is at most |power|^4.
         return jnp.sum(power**2) ** 2 < LYAPUNOV_TOLERANCE
 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
@@ -91,17 +130,28 @@ def lyapunov(matrix: Float64[Array, "d d"], stable: Array) -> tuple[Array, Array
         power = power @ power
         return total + power.T @ (total @ power), power, doublings + 1
 
-    eye = jnp.eye(len(matrix))
-    total, power, _ = jax.lax.while_loop(unfinished, double, (eye + matrix.T @ matrix, matrix, jnp.int32(1)))
-    converged = stable & negligible(power) & jnp.isfinite(total).all()
-    return jnp.where(converged, total, eye), converged
+    total, power, _ = jax.lax.while_loop(unfinished, double, (two_terms, matrix, jnp.int32(1)))
+    return total, stable & negligible(power) & jnp.isfinite(total).all()
+
+
+@jax.custom_jvp
+def inverse(matrix: Float64[Array, "d d"]) -> Array:
+    return in_turn(jnp.linalg.inv)(matrix)
+
+
+@inverse.defjvp
+def _inverse_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    found = inverse(*primals)
+    finite = jnp.where(jnp.isfinite(found).all(), found, 0)
+    return found, -finite @ tangents[0] @ finite
 
 
 def gram(matrix: Float64[Array, "d d"]) -> tuple[Array, Array]:
     """G and s with M M' = s^2 G, safe from overflow. If M is not finite, s is infinite and G is I."""
-    size = jnp.abs(matrix).max()
+    size = jnp.abs(jax.lax.stop_gradient(matrix)).max()
     finite = jnp.isfinite(matrix).all()
-    unit = jnp.where(finite & (size > 0), matrix / size, jnp.eye(len(matrix)))
+    usable = finite & (size > 0)
+    unit = jnp.where(usable, matrix / jnp.where(usable, size, 1), jnp.eye(len(matrix)))
     return unit @ unit.T, jnp.where(finite, size, jnp.inf)
 
 
@@ -110,6 +160,7 @@ def operator_norm(matrix: Float64[Array, "d d"]) -> Array:
     return size * jnp.sqrt(extreme_eigenvalues(square)[1])
 
 
+@jax.custom_jvp
 def extreme_eigenvalues(matrix: Float64[Array, "d d"]) -> tuple[Array, Array]:
     """The least and the greatest eigenvalue of the symmetric part."""
     if not placement.on_cpu() or len(matrix) < BISECTION_SIZE:
@@ -119,6 +170,12 @@ def extreme_eigenvalues(matrix: Float64[Array, "d d"]) -> tuple[Array, Array]:
     diagonal, beside = in_turn(lambda one: jax.lax.linalg.tridiagonal((one + one.T) / 2)[1:3])(matrix)
     top = jax.vmap(_top_of_tridiagonal, (0, None))(jnp.stack([-diagonal, diagonal]), beside)
     return -top[0], top[1]
+
+
+@extreme_eigenvalues.defjvp
+def _extreme_slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    vectors = in_turn(jnp.linalg.eigh)(jax.lax.stop_gradient(primals[0]))[1]
+    return extreme_eigenvalues(*primals), tuple(v @ tangents[0] @ v for v in (vectors[:, 0], vectors[:, -1]))
 
 
 def _top_of_tridiagonal(diagonal: Float64[Array, " d"], beside: Float64[Array, " d-1"]) -> Array:

@@ -18,6 +18,7 @@ from jax.scipy.linalg import cholesky, solve_triangular
 from offjax.linear.moments import Moments, checked_moments
 from offjax.linear.placement import each, in_turn, when
 from offjax.linear.precision import as_numbers
+from offjax.linear.tangents import last_derivative
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float64
@@ -64,8 +65,30 @@ class System(NamedTuple):
         theta = rows @ self.basis.vectors.T
         return (theta @ self.cov + ridge * theta) @ self.basis.vectors
 
+    def follow_whitening(self, rows: Array, ridge: Array) -> Array:
+        """Whitened rows as they are, but with the gradient of the whitening, which `scale` lacks."""
+        scale = self.basis.scale(ridge)
+        return _follow(rows, self.ridged(jnp.diag(scale), ridge) * scale[None])
+
+    def whiten(self, matrix: Array, ridge: Array) -> Array:
+        """K^-1/2 M K^-1/2 with its full gradient, for a matrix M in the basis."""
+        whitened = whiten(matrix, jnp.where(self.usable(ridge), self.basis.scale(ridge), 0))
+        return self.follow_whitening(self.follow_whitening(whitened, ridge).T, ridge).T
+
     def usable(self, ridge: Array) -> Bool[Array, "..."]:
         return self.finite & jnp.isfinite(ridge) & (ridge >= 0)
+
+
+@jax.custom_jvp
+def _follow(rows: Array, identity: Array) -> Array:
+    """Rows times the inverse square root of a matrix whose value is the identity."""
+    return rows
+
+
+@_follow.defjvp
+def _follow_slope(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    rows, _ = last_derivative(*primals)
+    return rows, tangents[0] - rows @ tangents[1] / 2
 
 
 def at_ridges(solve: Callable[[System, Array], Any], m: Moments, gamma: Array, ridge: Array) -> Any:
@@ -97,7 +120,7 @@ def in_passes(solve: Callable[[Array, Array | bool], Any], m: Moments, ridges: A
     def run(found: Any, index: Array) -> tuple[Any, None]:
         own = index < len(ridges)
         wanted = jnp.where(own, alone & (jnp.arange(len(ridges)) == index), ~alone)
-        given = jnp.where(wanted, ridges, ridges[wanted.argmax()])
+        given = jnp.where(wanted, ridges, jnp.where(wanted, ridges, 0).max())
         return when(wanted, lambda: solve(given, own), found), None
 
     blank = jax.tree.map(
@@ -130,9 +153,9 @@ def eigen_system(m: Moments, gamma: Array, ridge: Array | float = 0.0, alone: Ar
 
 def _triangular(cov: Array, ridge: Array) -> tuple[Basis, Array]:
     """A basis by Cholesky, which is cheap and blind to units, and whether `decompose` would drop nothing."""
-    eye, d = jnp.eye(len(cov)), len(cov)
-    ridged = cov + ridge * eye
-    vectors = in_turn(lambda a: solve_triangular(cholesky(a), eye))(ridged)
+    d = len(cov)
+    ridged = cov + ridge * jnp.eye(d)
+    vectors = in_turn(lambda a: solve_triangular(cholesky(a), jnp.eye(d)))(ridged)
     # Scaled to a unit diagonal, the spectrum lies between the inverse of this and d.
     inverse_trace = jnp.sum(jnp.diag(ridged)[:, None] * vectors**2)
     covered = ridge > SHARED_RIDGE * jnp.trace(cov)
