@@ -13,8 +13,9 @@ from timing import header, row, timed
 import offjax
 from offjax.agents.schedule import Schedule
 from offjax.agents.training import Training
+from offjax.envs.lanes import Stepper
 from offjax.study.plan import key_for
-from offjax.study.runtime.devices import Devices, batches, stacked
+from offjax.study.runtime.devices import batches, find_devices, stacked
 
 SEEDS = 5
 CASES = [
@@ -25,9 +26,9 @@ CASES = [
 
 
 def train_all(env: str, schedule: Schedule) -> tuple[float, float]:
-    devices, training = Devices(), Training(offjax.make_env(f"gymnax:{env}"), schedule)
-    width = devices.width(SEEDS, 1)
-    program = devices.spread(lambda key: training.run(jax.random.wrap_key_data(key)))
+    devices, training = find_devices(), Training(Stepper(offjax.make_env(f"gymnax:{env}")), schedule)
+    width = devices.batch_size(SEEDS, 1)
+    program = devices.jit_vmap(lambda key: training.run(jax.random.wrap_key_data(key)))
     groups = [stacked(keys, width) for keys in batches([key_for(seed) for seed in range(SEEDS)], width)]
     with ThreadPoolExecutor(devices.workers) as pool:
         run = timed(lambda: list(pool.map(lambda keys: jax.device_get(program(keys)), groups)), repeats=1)

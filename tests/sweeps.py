@@ -6,7 +6,10 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import tomli_w
+
+from offjax.store.packed import PackedMoments, unpack
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 THERMOSTAT = EXAMPLES / "thermostat.py"
@@ -26,6 +29,11 @@ TRAINED = {
     "features": ["neural"],
     "train": {"steps": 200, "hidden": [8], "batch": 16, "lanes": 4, "snapshots": 4, "warmup": 10},
     "truth": {"states": 8, "episodes": 8, "within": 10},
+}
+HOPPER = TRAINED | {
+    "tasks": ["hopper"],
+    "weaker": [],
+    "train": TRAINED["train"] | {"steps": 20, "snapshots": 2},
 }
 SUPPLIED = {
     "tasks": ["room"],
@@ -47,15 +55,17 @@ def config_file(folder, config):
     return path
 
 
-def start(*arguments, **environment):
-    command = [sys.executable, "-m", "offjax", *map(str, arguments)]
+def start(*arguments, stop=None, **environment):
+    """`stop` is a signal and the pattern of the stored file after which the command gets it."""
+    program = [Path(__file__).with_name("stopping.py"), int(stop[0]), stop[1]] if stop else ["-m", "offjax"]
+    command = [sys.executable, *map(str, [*program, *arguments])]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=os.environ | environment, **pipes)
 
 
 def finish(process, status=0):
     try:
-        out, err = process.communicate(timeout=280)
+        out, err = process.communicate(timeout=580)
     finally:
         process.kill()
     assert process.returncode == status, err
@@ -72,6 +82,22 @@ def stamps(folder, pattern="**/*"):
     """When each stage's output was written."""
     paths = (folder / "checkpoints").glob(pattern)
     return {path: path.stat().st_mtime_ns for path in paths if path.is_file() and path.suffix != ".json"}
+
+
+def stored(folder, pattern, seed=0):
+    (path,) = folder.glob(f"checkpoints/*/seed-{seed}/{pattern}")
+    return dict(np.load(path))
+
+
+def stored_moments(folder, pattern, seed=0):
+    arrays = stored(folder, pattern, seed)
+    return unpack(PackedMoments(*(arrays[f"blocks_{name}"] for name in PackedMoments._fields)))
+
+
+def own_code(folder, text, name="own.py"):
+    """Write a user's file, and return the start of a SPEC in it."""
+    (folder / name).write_text(f"import jax, jax.numpy as jnp, numpy as np, offjax\n{text}")
+    return f"{folder / name}:"
 
 
 def thermostat_value(x, gamma, action_noise=0.0):

@@ -25,6 +25,7 @@ from offjax.study.stages.train import update_flops
 
 WIDTH = 256
 STEPS = 20
+CPU_LANES, ACCELERATOR_LANES = (20, 500), (640, 32_000)
 
 
 def measure_rates(devices: Devices) -> Rates:
@@ -39,7 +40,7 @@ def measure_rates(devices: Devices) -> Rates:
             times.append(clock() - began)
         return min(times) / (1 if devices.accelerated else usable_cores() / len(devices.local))
 
-    few, many = (640, 32_000) if devices.accelerated else (20, 500)
+    few, many = ACCELERATOR_LANES if devices.accelerated else CPU_LANES
     began = time.perf_counter()
     latency, loaded = (seconds(_stepping(devices, lanes)) / STEPS for lanes in (few, many))
     compiling = (time.perf_counter() - began) / 2

@@ -13,7 +13,7 @@ from offjax.report.scales import Scale
 from offjax.report.view import MIXTURES, View, at_smallest_ridge, thinned, where
 from offjax.report.words import listed, number, share, span
 
-RATIO = "random rows per target row"
+RATIO = "weight of random data, with the target's as 1"
 NOISES = ("epsilon", "gaussian")
 DIAGNOSTICS = (("spectral_radius", scales.radius, "spectral radius"), ("sigma_min", scales.log, "sigma_min"))
 THRESHOLD: dict[str, Any] = {"color": "#d62728", "lw": 0.8}

@@ -91,9 +91,9 @@ def phase_map(view: View) -> Plot | None:
     unstable = points[points >= 1].reset_index()
     reading = f"The median radius is 1 or more at {share(points >= 1)} grid points"
     if not unstable.empty:
-        reading += f", with ratios of {span(unstable['level'])} and ridges of {span(unstable['ridge'])}"
+        reading += f", with weights of {span(unstable['level'])} and ridges of {span(unstable['ridge'])}"
     return canvas.finished(
-        "Error over ratio and ridge",
+        "Error over the random data's weight and the ridge",
         "The median error over seeds. The contour, where there is one, is where the median spectral radius "
         "is 1; hatching covers its unstable side.",
         f"{reading}. {share(fqi['status'] == 'diverged')} FQI fits diverged.",

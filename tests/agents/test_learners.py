@@ -7,7 +7,8 @@ from offjax import Box, Discrete, Env
 from offjax.agents import replay
 from offjax.agents.schedule import Schedule
 from offjax.agents.training import Training
-from offjax.envs.lanes import Rows
+from offjax.data.transitions import Transitions
+from offjax.envs.lanes import Stepper
 
 SCHEDULE = Schedule(
     steps=500,
@@ -33,7 +34,7 @@ def two_steps(actions, pay):
 
 
 def trained(env):
-    training = Training(env, SCHEDULE)
+    training = Training(Stepper(env), SCHEDULE)
     networks = jax.jit(jax.vmap(training.run))(KEYS)
     return training.learner, [jax.tree.map(lambda leaf, i=i: leaf[i], networks) for i in range(len(KEYS))]
 
@@ -91,7 +92,7 @@ def test_replay_windows_stop_at_ends_and_at_the_newest_step():
     memory = None
     for step in range(7):
         obs, flag = jnp.array([[float(step)]]), lambda at, step=step: jnp.array([step == at])
-        rows = Rows(obs, jnp.zeros(1), obs[0], obs + 1, flag(3), flag(4), flag(-1))
+        rows = Transitions(obs, jnp.zeros(1), obs[0], obs + 1, flag(3), flag(4), flag(-1))
         memory = replay.remember(memory or replay.empty_replay(rows, 5), rows, jnp.int32(step))
     batch = replay.sample(memory, KEYS[0], jnp.int32(7), 100, lookahead=2, gamma=0.5)
     found = np.column_stack([batch.obs, batch.reward, batch.next_obs, batch.discount])

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from offjax import Discrete, Env
-from offjax.envs.lanes import start_lanes, step_lanes
+from offjax.envs.lanes import Stepper
 
 
 def counter(ends_at=jnp.inf, breaks_at=jnp.inf):
@@ -22,10 +22,10 @@ def counter(ends_at=jnp.inf, breaks_at=jnp.inf):
 
 def roll(env, steps):
     def one(lanes, key):
-        return step_lanes(env, key, lanes, jnp.zeros(1, jnp.int32), env.limit)
+        return Stepper(env).step(key[None], lanes, jnp.zeros(1, jnp.int32), env.limit)
 
     rows = jax.lax.scan(
-        one, start_lanes(env, jax.random.key(0), 1), jax.random.split(jax.random.key(1), steps)
+        one, Stepper(env).start(jax.random.key(0)[None]), jax.random.split(jax.random.key(1), steps)
     )[1]
     return jax.tree.map(lambda column: np.asarray(column)[:, 0], rows)
 
@@ -50,6 +50,6 @@ def test_every_reset_draws_a_new_start():
 
 def test_a_non_finite_step_ends_its_episode_and_is_marked():
     rows = roll(counter(breaks_at=2), 4)
-    assert rows.broken.tolist() == [False, True] * 2
+    assert rows.nonfinite.tolist() == [False, True] * 2
     assert rows.reward.tolist() == [1, 0] * 2
     assert rows.obs[2, 0] == 0

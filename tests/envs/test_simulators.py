@@ -2,16 +2,25 @@ import subprocess
 import sys
 
 import gymnasium
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from offjax import make_env
-from offjax.envs import gymnax_tasks, locomotion
-from offjax.envs.lanes import start_lanes, step_lanes
+from offjax.envs import gymnax_tasks
+from offjax.envs.engines import Pose
+from offjax.envs.lanes import Stepper
 
 KEY = jax.random.key(0)
+KEYS = jax.random.split(KEY, 2)
+LOCOMOTION = {
+    "hopper": "Hopper-v4",
+    "walker2d": "Walker2d-v4",
+    "halfcheetah": "HalfCheetah-v4",
+    "ant": "Ant-v4",
+}
 
 
 @pytest.mark.parametrize(("name", "theirs"), [("cartpole", "CartPole-v1"), ("mountaincar", "MountainCar-v0")])
@@ -35,9 +44,9 @@ def test_classic_tasks_step_as_gymnasium_does(name, theirs):
 
 def traces(env):
     def one_step():
-        lanes = start_lanes(env, KEY, 2)
+        lanes = Stepper(env).start(KEYS)
         return jax.lax.scan(
-            lambda s, _: step_lanes(env, KEY, s, env.actions.sample(KEY, 2), 5), lanes, length=1
+            lambda s, _: Stepper(env).step(KEYS, s, env.actions.sample(KEY, 2), 5), lanes, length=1
         )[1]
 
     rows = jax.eval_shape(one_step)
@@ -59,9 +68,9 @@ def test_a_brax_task_falls_and_starts_afresh():
     env = make_env("brax:inverted_pendulum", "spring")
 
     def push(lanes, key):
-        return step_lanes(env, key, lanes, jnp.ones((1, 1)), env.limit)
+        return Stepper(env).step(key[None], lanes, jnp.ones((1, 1)), env.limit)
 
-    rows = jax.jit(lambda: jax.lax.scan(push, start_lanes(env, KEY, 1), jax.random.split(KEY, 60))[1])()
+    rows = jax.jit(lambda: jax.lax.scan(push, Stepper(env).start(KEY[None]), jax.random.split(KEY, 60))[1])()
     ends = np.flatnonzero(rows.terminated[:-1, 0])
     assert len(ends) > 2
     assert (abs(rows.next_obs[ends, 0, 1]) > 0.2).all()
@@ -69,29 +78,21 @@ def test_a_brax_task_falls_and_starts_afresh():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize(
-    ("name", "theirs"),
-    [
-        ("hopper", "Hopper-v4"),
-        ("walker2d", "Walker2d-v4"),
-        ("halfcheetah", "HalfCheetah-v4"),
-        ("ant", "Ant-v4"),
-    ],
-)
-def test_locomotion_rules_are_gymnasiums(name, theirs, monkeypatch):
-    """Gymnasium's own physics stands in for MJX, leaving observations, rewards and ends to compare."""
-    reference = gymnasium.make(theirs).unwrapped
+@pytest.mark.parametrize("name", LOCOMOTION)
+def test_the_c_engine_with_gymnasiums_integrator_is_gymnasium(name):
+    env, reference = (
+        make_env(name, integrator="gymnasium", engine="c"),
+        gymnasium.make(LOCOMOTION[name]).unwrapped,
+    )
+    step, rng, ends = jax.jit(env.step), np.random.default_rng(0), 0
     reference.reset(seed=0)
-    monkeypatch.setattr(jax.lax, "fori_loop", lambda *_: locomotion.Pose(moved, reference.data.qvel, 0))
-    env, rng, ends = make_env(name), np.random.default_rng(0), 0
-    body, pose = locomotion.BODIES[name], env.reset(KEY)[0]
-    assert np.abs(pose.qpos - reference.init_qpos).max() <= reference._reset_noise_scale
+    assert np.abs(env.reset(KEY)[0].qpos - reference.init_qpos).max() <= reference._reset_noise_scale
     for _ in range(200):
-        action, before = rng.uniform(-1, 1, env.actions.n), reference.data.qpos.copy()
+        action = rng.uniform(-1, 1, env.actions.n).astype(np.float32)
+        pose = Pose(reference.data.qpos.astype(np.float32), reference.data.qvel.astype(np.float32))
+        reference.set_state(*pose)
         expected, paid, ended, *_ = reference.step(action)
-        moved = reference.data.qpos - np.where(np.arange(len(before)) < body.hidden, before, 0)
-        with jax.disable_jit():
-            _, obs, reward, terminated = env.step(KEY, pose, action)
+        _, obs, reward, terminated = step(KEY, pose, action)
         np.testing.assert_allclose(obs, expected, atol=1e-5)
         # Ant-v4 reads its torso's position before the last substep is complete.
         assert reward == pytest.approx(paid, abs=0.05 if name == "ant" else 1e-4)
@@ -99,6 +100,42 @@ def test_locomotion_rules_are_gymnasiums(name, theirs, monkeypatch):
         if ended:
             ends, _ = ends + 1, reference.reset()
     assert ends or name == "halfcheetah"
+
+
+@pytest.mark.parametrize("name", LOCOMOTION)
+def test_the_two_engines_agree_step_for_step(name):
+    c, mjx = (Stepper(make_env(name, engine=engine)) for engine in ("c", "mjx"))
+    steps, keys = [jax.jit(simulator.step) for simulator in (c, mjx)], jax.random.split(KEY, (51, 16))
+    lanes, differences = c.start(keys[0]), []
+    for own in keys[1:]:
+        (after, ours), (_, theirs) = (
+            step(own, lanes, c.actions.sample(own[0], 16), c.limit) for step in steps
+        )
+        differences += [np.column_stack([ours.next_obs - theirs.next_obs, ours.reward - theirs.reward])]
+        assert (ours.terminated == theirs.terminated).all()
+        lanes = after
+    worst = np.abs(np.concatenate(differences)).max(1)
+    print(name, np.quantile(worst, [0.5, 0.9, 0.99, 1]))
+    # A contact that begins within rounding of a substep's edge can fall on either side of it.
+    assert np.quantile(worst, 0.9) < 1e-3
+
+
+@pytest.mark.parametrize("name", [name for name in gymnax_tasks.NAMES if "MNIST" not in name])
+def test_a_gymnax_task_says_so_if_it_observes_the_clock(name):
+    task, params = gymnax.make(name)
+    _, state = jax.eval_shape(task.reset_env, KEY, params)
+    action = jax.eval_shape(task.action_space(params).sample, KEY)
+
+    def next_obs(time, state, action):
+        return task.step_env(KEY, state.replace(time=time), action, params)[0]
+
+    program = jax.jit(next_obs).lower(state.time, state, action).as_text()
+    # An argument that the result does not depend on is left out of the program.
+    uses_time = (
+        "%arg0" in program
+        and 0 in jax.jit(next_obs).lower(state.time, state, action)._lowering.compile_args["kept_var_idx"]
+    )
+    assert uses_time == make_env(f"gymnax:{name}").observes_clock
 
 
 def test_loading_the_simulators_prints_and_writes_nothing(tmp_path):

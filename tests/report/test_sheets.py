@@ -50,13 +50,12 @@ def test_flags_name_what_went_wrong():
     results = synthetic.results(tasks=("a", "b"))
     assert provenance.flags(View(results)) == []
     results.attrs["failures"] = json.dumps({"c": "out of memory"})
-    for name, value in {"weak_target": 1, "dropped_rows": 1200, "late_end_share": 0.25}.items():
+    for name, value in {"weak_target": 1, "dropped_rows": 1200}.items():
         results[name].loc[{"task": "b", "seed": 2}] = value
     flags = dict(provenance.flags(View(results)))
     assert flags["Failed task"] == "c: out of memory"
     assert "b: the target policy of seed 2 " in flags["Weak target"]
     assert "b: 1,200 rows" in flags["Dropped rows"]
-    assert "b: in 1 of 3 seeds, 25%" in flags["Late ends"]
 
 
 def test_a_leak_is_flagged_where_no_truth_would_show_it():

@@ -42,6 +42,14 @@ def test_a_run_folder_opens_and_gives_its_report(run):
     assert "Pendulum" in (run / "report.html").read_text()
 
 
+def test_a_sweep_continued_in_one_says_why_it_starts_again_and_keeps_the_old_run_whole(run, caplog):
+    results = offjax.sweep(offjax.load_config(run / "config.toml", {"tasks": "cartpole"}), run)
+    assert "format 1" in caplog.text
+    assert np.isfinite(results.value).all()
+    assert [path.name for path in (run / "previous").iterdir()] == ["1"]
+    assert_opens_whole(run / "previous" / "1")
+
+
 @pytest.mark.parametrize("kind", ["table", "fourier", "own"])
 def test_a_saved_q_gives_the_same_values(kind):
     def own(obs, action):

@@ -30,6 +30,7 @@ SMALL = {
 def test_hopper_runs_and_its_rows_are_gymnasiums(tmp_path):
     results = offjax.sweep(offjax.load_config("hopper", SMALL | {"train.lanes": 2}), tmp_path)
     assert (results.status == "ok").all()
+    assert results.attrs["engines"] == '{"hopper": "c"}'
     assert results.sizes["dataset"] == 5
     assert (results.rmse < results.true_value.mean()).all()
 

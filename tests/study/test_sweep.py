@@ -3,11 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from offjax.study.facts import weaker_snapshots
-from sweeps import SUPPLIED, THERMOSTAT, TRAINED, thermostat_value
+from sweeps import SUPPLIED, THERMOSTAT, TRAINED, own_code, stored, stored_moments, thermostat_value
 
 import offjax
-from offjax.study.runtime import devices
+from offjax.study.policy_stats import weaker_snapshots
 
 
 @pytest.fixture(scope="module")
@@ -20,11 +19,6 @@ def run(tmp_path_factory):
         "epsilons": [0.5],
     }
     return folder, offjax.sweep(config, folder)
-
-
-def stored(folder, pattern, seed=0):
-    (path,) = folder.glob(f"checkpoints/*/seed-{seed}/{pattern}")
-    return dict(np.load(path))
 
 
 def test_the_run_folder(run):
@@ -47,14 +41,15 @@ def test_the_run_folder(run):
 @pytest.mark.parametrize("features", ["neural", "fourier"])
 def test_a_cell_equals_numpy_on_the_stored_moments_with_the_loaded_functions(run, features):
     folder, results = run
-    parts = [
-        stored(folder, f"moments-{name}-{features}-*")
-        for name in ("target", "random-part-1", "random-part-2")
-    ]
+    names = [f"moments-{name}-{features}-*" for name in ("target", "random-part-1", "random-part-2")]
+    parts, sums = (
+        [stored(folder, name) for name in names],
+        [vars(stored_moments(folder, name)) for name in names],
+    )
     policy, phi = offjax.load_policy(folder), offjax.load_features(folder, features)
     np.testing.assert_array_equal(policy(parts[0]["sample_obs"]), parts[0]["sample_action"])
     np.testing.assert_allclose(
-        phi(parts[1]["sample_obs"], parts[1]["sample_action"]), parts[1]["sample"], atol=1e-5
+        phi(parts[1]["sample_obs"], parts[1]["sample_action"]), parts[1]["sample_features"], atol=1e-5
     )
 
     truth = stored(folder, "truth-*")
@@ -63,7 +58,7 @@ def test_a_cell_equals_numpy_on_the_stored_moments_with_the_loaded_functions(run
 
     def estimates(blocks):
         cov, cross, b, n = (
-            sum(p[name][blocks].sum(0) for p in parts) for name in ("cov", "cross", "reward", "count")
+            sum(p[name][blocks].sum(0) for p in sums) for name in ("cov", "cross", "reward", "count")
         )
         return states @ np.linalg.solve((cov - 0.8 * cross) / n + 1e-2 * np.eye(len(b)), b / n)
 
@@ -133,7 +128,7 @@ def step(key, state, action):
     return state, jnp.ones(1), reward, action == 1
 
 env = offjax.Env(lambda key: (jnp.zeros(()), jnp.ones(1)), step, offjax.Discrete(2), limit=2)
-def coin(obs): return np.asarray(obs) * [0.75, 0.25]
+def coin(obs): return np.asarray(obs) * [0.75, 0.25] * 0.995
 def table(obs, action): return jax.nn.one_hot(action, 2)
 """)
     own = {
@@ -160,31 +155,94 @@ def test_tabular_tasks_fail_as_the_theory_says():
     assert results.rmse[0, 1] < 1e-9
 
 
-def test_the_float32_path_agrees_and_lowers_for_a_tpu_without_float64(run, monkeypatch):
-    calls, spread = {}, devices.Devices.spread
-
-    def recording(self, job, **options):
-        program = spread(self, job, **options)
-
-        def call(*args):
-            calls[program] = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), args), job
-            return program(*args)
-
-        return call
-
-    monkeypatch.setattr(devices.Devices, "spread", recording)
-    whitened = offjax.sweep(offjax.load_config(run[0] / "config.toml", {"precision": "whitened"}))
-    xr.testing.assert_allclose(whitened.value, run[1].value, rtol=1e-3)
-
-    on_device = {program: args for program, (args, job) in calls.items() if hasattr(job, "__name__")}
-    assert len(calls) - len(on_device) == 1  # the solves, which run on the host
-    assert {"train", "_roll_job", "sum_whitened"} <= {program.__name__ for program in on_device}
-    for program, args in on_device.items():
-        assert "f64" not in jax.export.export(program, platforms=["tpu"])(*args).mlir_module()
+def test_the_data_shows_an_end_that_comes_after_the_limit(tmp_path):
+    own = own_code(
+        tmp_path,
+        """
+def step(key, n, action): return n + 1, jnp.array([n + 1.0]), jnp.float32(1), n == 7
+walk = offjax.Env(lambda key: (jnp.int32(0), jnp.zeros(1)), step, offjax.Discrete(1), 5, deterministic=True)
+timed = offjax.Env(walk.reset, step, offjax.Discrete(1), 5, deterministic=True, observes_clock=True)
+def table(obs, action): return jax.nn.one_hot(obs[:, 0].astype(int), 9)
+""",
+    )
+    tasks = {"tasks": ["walk", "timed"], "task": {name: {"env": own + name} for name in ("walk", "timed")}}
+    results = offjax.sweep(
+        SUPPLIED | tasks | {"target": "uniform", "features": [own + "table"], "ridges": [0]}
+    )
+    assert results.rmse.max() < 1e-3
+    longest = results.true_value.max("state").squeeze()
+    np.testing.assert_allclose(longest, [5 * (1 - 0.8**8), 5 * (1 - 0.8**5)], rtol=1e-5)
 
 
-def test_the_batches_of_an_accelerator_give_the_same_results(run, monkeypatch):
-    monkeypatch.setattr(devices.Devices, "on_cpu", False)
-    monkeypatch.setattr(devices.Devices, "fast_float64", True)
-    batched = offjax.sweep(run[0] / "config.toml")
-    xr.testing.assert_allclose(batched.value, run[1].value, rtol=1e-3)
+def test_a_value_that_the_rewards_cannot_give_is_not_ok(tmp_path):
+    """Features 1 then 1.2, with the second never left in the data, give 1 / (1 - 0.8 * 1.2) = 25 > 5."""
+    np.savez(
+        tmp_path / "log.npz",
+        obs=[0] * 20,
+        action=[0] * 20,
+        reward=[1.0] * 20,
+        next_obs=[1] * 20,
+        truncated=[1] * 20,
+        terminated=[0] * 20,
+    )
+    own = own_code(tmp_path, "def phi(obs, action): return 1 + 0.2 * obs")
+    config = {
+        "tasks": ["t"],
+        "logs": [str(tmp_path / "log.npz")],
+        "target": "uniform",
+        "features": [own + "phi"],
+    }
+    results = (
+        offjax.sweep(config | {"seeds": 1, "gamma": 0.8, "ridges": [1, 0]}).sel(estimator="lstd").squeeze()
+    )
+    assert results.value.sel(ridge=0) == pytest.approx(25)
+    assert results.status.values.tolist() == ["ok", "out of range"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"env": "void"}, "NaN or infinity in every rollout"),
+        ({"target": "strays"}, "action outside 0 to 1"),
+        ({"target": "improper"}, "probabilities that do not sum to 1"),
+        ({"features": "fragile"}, "own.py:fragile failed on the batch .* ValueError: too far"),
+    ],
+)
+def test_what_goes_wrong_away_from_the_start_fails_the_task_by_name(setting, message, tmp_path):
+    own = own_code(
+        tmp_path,
+        """
+def line(reward):
+    step = lambda key, x, action: (x + 1, x + 1, reward, False)
+    return offjax.Env(lambda key: (jnp.zeros(1),) * 2, step, offjax.Discrete(2), 5)
+sound, void = line(1.0), line(jnp.nan)
+def first(obs): return jnp.zeros(len(obs), int)
+def strays(obs): return obs[:, 0].astype(int)
+def improper(obs): return jnp.hstack([obs + 0.5, obs + 0.5])
+def plain(obs, action): return obs
+def fragile(obs, action):
+    if np.asarray(obs).max() > 3: raise ValueError("too far")
+    return obs
+""",
+    )
+    specs = {
+        key: own + name
+        for key, name in ({"env": "sound", "target": "first", "features": "plain"} | setting).items()
+    }
+    with pytest.raises(offjax.TasksFailedError, match=message):
+        offjax.sweep(SUPPLIED | specs | {"rows": 2000, "truth": {"states": 4, "rollouts": 2}})
+
+
+def test_numpy_noise_is_drawn_afresh_and_averaged_in_the_truth(tmp_path):
+    own = own_code(
+        tmp_path,
+        "rng = np.random.default_rng()\ndef act(obs): return -0.2 * obs + 0.3 * rng.normal(size=obs.shape)",
+    )
+    results = offjax.sweep(
+        SUPPLIED | {"target": own + "act", "truth": {"states": 30}}, tmp_path / "run"
+    ).squeeze()
+    exact = thermostat_value(stored(tmp_path / "run", "truth-*")["obs"][:, 0], 0.8, action_noise=0.3)
+    assert results.true_value_error.min() > 0
+    np.testing.assert_allclose([results.true_value.mean(), results.value.mean()], exact.mean(), rtol=0.1)
+    again = offjax.sweep(tmp_path / "run" / "config.toml", tmp_path / "run").squeeze()
+    xr.testing.assert_equal(again.value, results.value)

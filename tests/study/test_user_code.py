@@ -12,7 +12,7 @@ def wide(obs): return jnp.zeros((len(obs), 3))
 def unnormalised(obs): return jnp.ones((len(obs), 2))
 def five(obs): return jnp.full(len(obs), 5)
 def words(obs): return "left"
-def flat(obs, action): return obs[:, 0]
+def flat(obs, action): return obs[:, :, None]
 def holes(obs, action): return obs * jnp.nan
 def one_argument(obs): return obs
 def no_env(): return 3
@@ -28,7 +28,7 @@ CARTPOLE = {"tasks": ["cartpole"], "env": "cartpole", "features": ["fourier"]}
         ({"target": "own.py:words"}, "expected an array of numbers, but got str"),
         (CARTPOLE | {"target": "own.py:unnormalised"}, "sum to 1"),
         (CARTPOLE | {"target": "uniform", "behaviours": ["own.py:five"]}, "actions 0 to 1.*from 5 to 5"),
-        ({"features": ["own.py:flat"]}, r"expected shape \(67, d\).*got float32\[67\]"),
+        ({"features": ["own.py:flat"]}, r"expected shape \(67, d\).*got float32\[67, 1, 1\]"),
         ({"features": ["own.py:holes"]}, "NaN"),
         ({"features": ["own.py:one_argument"]}, "takes 1 positional argument"),
         ({"features": ["own.py:falt"]}, "did you mean 'flat'"),

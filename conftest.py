@@ -8,3 +8,5 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("MUJOCO_GL", "disable")
 # Test processes share the cores, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# They would each claim most of a GPU's memory. `offjax check` is what tries an accelerator.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
