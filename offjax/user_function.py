@@ -22,6 +22,26 @@ REPEAT_ROWS = 8
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
+def _as_jax(*batches: Any) -> tuple[Any, ...]:
+    """For a function that uses what only JAX's arrays have, such as `.at`."""
+    return tuple(map(jnp.asarray, batches))
+
+
+def _as_simulated(obs: Any, *action: Any) -> tuple[Any, ...]:
+    """For a function written for a simulator, whose observations and continuous actions are flat vectors."""
+    vectors = (one.reshape(len(one), -1) if one.dtype.kind == "f" else one for one in action)
+    return obs.reshape(len(obs), -1), *vectors
+
+
+# A function gets its batches in the first of these forms that it can take.
+_ADAPTERS: tuple[Callable[..., tuple[Any, ...]], ...] = (
+    lambda *batches: batches,
+    _as_jax,
+    _as_simulated,
+    lambda *batches: _as_jax(*_as_simulated(*batches)),
+)
+
+
 class UserFunction:
     """`function` maps batches to one row of numbers for each row given. `probe` holds typical batches.
 
@@ -40,15 +60,15 @@ class UserFunction:
             raise InputError(f"{name}: expected a function, but got {described(function)}")
         self.name, self.function, self.probe = name, function, probe
         self.takes_key = _takes_key(function)
-        self._shown, self._coded = shown, coded
-        try:
-            self.answers = self._on_host(jax.random.key(0), *probe)
-        except InputError:
-            if not self._traces:
-                raise
-            # It uses what only JAX's arrays have, such as `.at`.
-            self._shown = lambda *batches: tuple(map(jnp.asarray, shown(*batches)))
-            self.answers = self._on_host(jax.random.key(0), *probe)
+        self._coded, failures = coded, []
+        for adapt in _ADAPTERS:
+            self._shown = lambda *batches, adapt=adapt: adapt(*shown(*batches))
+            try:
+                self.answers = self._on_host(jax.random.key(0), *probe)
+                return
+            except InputError as failure:
+                failures.append(failure)
+        raise failures[0]
 
     def __call__(self, key: jax.Array | None, *batches: Array) -> Array:
         if not any(isinstance(batch, jax.core.Tracer) for batch in batches):

@@ -4,6 +4,8 @@ A function that JAX can trace is named by its program, weights included. Any oth
 value that the code can reach, and the files that it opens. If neither works, the name is new each time.
 """
 
+import functools
+import gc
 import hashlib
 import logging
 import pickle
@@ -22,6 +24,8 @@ from offjax.errors import first_line
 from offjax.store.files import digest
 from offjax.store.spec import is_users_file
 from offjax.user_function import GENERATORS, UserFunction
+
+_CACHED_FUNCTION = type(functools.cache(int))
 
 log = logging.getLogger("offjax")
 
@@ -91,7 +95,9 @@ class _Describer(pickle.Pickler):
             return [value.fget]
         if isinstance(value, jax.Array) or hasattr(type(value), "detach"):
             return [_numbers(value)]
-        # A jitted or cached function, or a static method.
+        if isinstance(value, _CACHED_FUNCTION):  # it may answer from what it loaded earlier
+            return [value.__wrapped__, *(held for held in gc.get_referents(value) if isinstance(held, dict))]
+        # A jitted function, or a static method.
         return [value.__wrapped__] if callable(value) and hasattr(value, "__wrapped__") else None
 
     def _definition(self, value: Any) -> list[Any] | None:

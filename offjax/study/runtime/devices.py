@@ -26,7 +26,9 @@ ACCELERATOR_WORKERS = 6
 # Data-centre GPUs multiply float64 at half the float32 rate or better; the rest at 1/32 or worse.
 MAX_FLOAT64_SLOWDOWN = 6
 # Time goes to library matrix products, so harder optimising only makes compiling slower.
-CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
+CPU_COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # later versions have only the newer emitters, which compile more slowly
+    CPU_COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,10 +29,8 @@ class Mixture(NamedTuple):
     on_policy: Moments  # the target's rows alone; empty if the dataset has none
 
 
-def solve_mixture(
-    mixture: Mixture, *, rounds: int, every: int, folds: int, at_once: bool | None = None
-) -> dict[str, jax.Array]:
-    """Each output has the ridge as its first axis. The default device decides what runs `at_once`."""
+def solve_mixture(mixture: Mixture, *, rounds: int, every: int, folds: int) -> dict[str, jax.Array]:
+    """Each output has the ridge as its first axis."""
     return _solve_mixture(mixture, rounds=rounds, every=every, folds=folds)
 
 

@@ -121,11 +121,9 @@ def _cell_names(inputs: SolveInputs, job: _Job) -> list[str]:
 
 
 @functools.cache
-def _program(devices: Devices, at_once: bool, rounds: int, every: int, folds: int) -> Any:
+def _program(devices: Devices, rounds: int, every: int, folds: int) -> Any:
     """Shared by all tasks, since many have features of one size."""
-    return devices.jit_vmap(
-        functools.partial(solve_mixture, rounds=rounds, every=every, folds=folds, at_once=at_once)
-    )
+    return devices.jit_vmap(functools.partial(solve_mixture, rounds=rounds, every=every, folds=folds))
 
 
 class _Solver:
@@ -138,7 +136,7 @@ class _Solver:
 
     def run(self, jobs: list[_Job]) -> Iterator[Arrays]:
         config, devices = self._config, _solving_devices(self._context)
-        program = _program(devices, devices.accelerated, config.rounds, config.every, self._folds)
+        program = _program(devices, config.rounds, config.every, self._folds)
         ridges = max((len(job.ridges) for job in jobs), default=1)
         size = devices.batch_size(
             _mixture_count(self._context), _mixture_bytes(self._inputs.states.shape[1], ridges)
