@@ -2,7 +2,7 @@
 
 import dataclasses
 
-MAX_LISTED_COLUMNS = 8
+MAX_LISTED_CHARACTERS = 60
 # A fault in no more than this share of the episodes is only noted.
 NEGLIGIBLE_EPISODES = 0.02
 
@@ -76,4 +76,6 @@ class Audit:
 
 
 def _listed(names: list[str]) -> str:
-    return "+".join(names) if len(names) <= MAX_LISTED_COLUMNS else f"{names[0]}..{names[-1]}"
+    if len(joined := "+".join(names)) <= MAX_LISTED_CHARACTERS or len(names) < 3:
+        return joined
+    return f"{names[0]}..{names[-1]} ({len(names)} columns)"

@@ -1,5 +1,6 @@
 """Every format gives the same log, and a broken file a message that names the cause."""
 
+import io
 import json
 
 import h5py
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
+from PIL import Image
 
 from offjax import InputError, read_log
 
@@ -224,3 +226,73 @@ def test_other_names_can_be_mapped():
     assert_is_the_log(read_log(renamed, columns={"obs": "x,y", "reward": "profit"}))
     with pytest.raises(InputError, match="did you mean 'profit'"):
         read_log(renamed, columns={"obs": ["x", "y"], "reward": "proffit"})
+
+
+def test_many_episodes_are_shared_among_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr("offjax.data.readers.hdf5_arrays.MIN_ARRAYS_PER_PROCESS", 6)
+    assert_is_the_log(read_log(write_minari(tmp_path, EPISODES)))
+
+
+def test_an_episode_of_whole_rewards_does_not_round_the_others(tmp_path):
+    episodes = [EPISODES[1] | {"rewards": np.array([2])}, EPISODES[1] | {"rewards": np.array([0.5])}]
+    episodes.append(EPISODES[1] | {"rewards": np.float32([0.25])})
+    assert read_log(write_minari(tmp_path, episodes)).reward.tolist() == [2, 0.5, 0.25]
+
+
+def jpeg(shade):
+    Image.fromarray(np.full((32, 32), shade, np.uint8)).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+ONE_STEP = {"actions": [0], "rewards": [1.0], "terminations": [False], "truncations": [True]}
+
+
+def test_minari_hdf5_with_images_of_equal_length_and_text(tmp_path):
+    frames = [np.frombuffer(jpeg(shade), np.uint8) for shade in (64, 192)]
+    parts = {"observations/image": np.stack(frames), "observations/mission": ["go", "stop"]}
+    log = read_log(write_minari(tmp_path, [ONE_STEP | parts]))
+    shown = log.shown_obs(np.vstack([log.obs, log.next_obs]))
+    assert shown.mission.tolist() == ["go", "stop"]
+    np.testing.assert_array_equal(np.stack(shown.image), [np.full((32, 32), shade) for shade in (64, 192)])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [([list(range(6))] * 2, np.arange(6).reshape(2, 3)), ([jpeg(64)] * 2, np.full((32, 32), 64))],
+)
+def test_minari_arrow_keeps_the_shape_of_its_space(tmp_path, cells, expected):
+    (folder := tmp_path / "data" / "0").mkdir(parents=True)
+    space = json.dumps({"type": "Box", "shape": expected.shape})
+    (folder.parent / "metadata.json").write_text(json.dumps({"observation_space": space}))
+    columns = {name: values * 2 for name, values in ONE_STEP.items()} | {"observations": cells}
+    pyarrow.feather.write_feather(pa.table(columns), folder / "part-0.arrow")
+    log = read_log(tmp_path)
+    np.testing.assert_array_equal(log.shown_obs(log.obs), [expected])
+
+
+def test_d3rlpy_tuple_observations(tmp_path):
+    arrays = {"num_episodes": 1, "observations_0_0": [[1.0, 2.0]], "observations_0_1": [[3.0]]}
+    arrays |= {"actions_0": [[0]], "rewards_0": [[1.0]], "terminated_0": True}
+    assert read_log(write_hdf5(tmp_path / "log.h5", arrays)).obs.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_columns_without_names_go_by_their_places(tmp_path, header):
+    WIDE.set_axis(range(9), axis=1).to_csv(tmp_path / "log.csv", header=header, index=False)
+    places = {"episode": "0", "action": "1", "reward": "2", "terminated": "3", "truncated": "4"}
+    assert_is_the_log(read_log(tmp_path / "log.csv", columns=places | {"obs": "5,6", "next_obs": "7,8"}))
+
+
+def test_files_of_one_folder_are_matched_by_name(tmp_path):
+    WIDE[:20].to_csv(tmp_path / "a.csv")
+    WIDE[WIDE.columns[::-1]][20:].to_csv(tmp_path / "b.csv")
+    assert_is_the_log(read_log(tmp_path))
+    WIDE[20:].drop(columns="obs_1").to_csv(tmp_path / "b.csv")
+    with pytest.raises(InputError, match=r"'obs_1' is missing from b\.csv"):
+        read_log(tmp_path)
+
+
+def test_a_fraction_far_down_a_column_of_whole_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr("offjax.data.readers.csv_files.SAMPLE_ROWS", 2)
+    (tmp_path / "log.csv").write_text("obs,action,reward,done\n" + "0,0,1,1\n" * 3 + "0,0,0.5,1\n")
+    assert read_log(tmp_path / "log.csv").reward.tolist() == [1, 1, 1, 0.5]

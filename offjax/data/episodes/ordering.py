@@ -13,7 +13,8 @@ IF_SHUFFLED = "Pass --starts or, if the rows are shuffled, add episode and step 
 
 def order_rows(steps: Steps) -> None:
     table, given = steps.table, "step" in steps.table.given
-    clocks = [clock for clock in table.clocks if given or not np.isnan(clock.values[steps.rows]).any()]
+    clocks = [_with_final_steps(steps, clock) for clock in table.clocks]
+    clocks = [clock for clock in clocks if given or not np.isnan(clock.values[steps.rows]).any()]
     doubted = []
     for clock in _unambiguous(steps, clocks):
         if np.isnan(clock.values[steps.rows]).any():
@@ -58,6 +59,20 @@ def check_steps(steps: Steps) -> None:
     if (step == step.min()).sum() > 1 and not runs_on:
         fault = f"begin after step {step.min():g}, and were read as starting there"
         steps.findings.fault(int((step[first] > step.min()).sum()), episodes, fault, IF_SHUFFLED, "starts")
+
+
+def _with_final_steps(steps: Steps, clock: Clock) -> Clock:
+    """A final state, which has no action, may have no step either. It comes after its episode's others."""
+    values = clock.values[steps.rows]
+    final = np.isnan(values) & steps.table.blank("action")[steps.rows]
+    if not final.any() or not steps.table.has("episode"):
+        return clock
+    latest = np.fmax.reduceat(values, np.flatnonzero(np.roll(steps.last, 1)))
+    filled = clock.values.copy()
+    filled[steps.rows[final]] = np.maximum(latest + 1, np.nextafter(latest, np.inf))[
+        episode_numbers(steps.last)[final]
+    ]
+    return clock._replace(values=filled)
 
 
 def _unambiguous(steps: Steps, clocks: list[Clock]) -> list[Clock]:

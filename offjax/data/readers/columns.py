@@ -1,6 +1,7 @@
 """Which of a file's columns plays which role, by the names that common tools use."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -94,6 +95,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", name.lower())
 
 
+@functools.lru_cache(1 << 16)
 def key(name: str) -> str:
     return "".join(words(name)).removesuffix("s")
 

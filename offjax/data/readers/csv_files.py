@@ -131,7 +131,8 @@ def _find_header(path: Path, columns: ColumnMap, bandit: bool) -> Header:
     def roles_named(header: Header) -> int:
         return len(assign_roles(header.names, columns, bandit)[0])
 
-    if roles_named(best := max(headers, key=roles_named)) > 1:
+    best = max((header for header in headers if not _has_numbers(header)), key=roles_named, default=widest)
+    if roles_named(best) > 1:
         return best
     if not _has_numbers(widest):
         return widest

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from offjax.data.readers.cells import decoded_images
+from offjax.data.readers.hdf5_arrays import read_arrays
 from offjax.data.readers.raw import Ragged, RawColumns, in_number_order
 from offjax.errors import InputError
 
@@ -50,7 +51,9 @@ def _from_groups(path: Path, root: h5py.Group, episodes: list[str]) -> RawColumn
     names, prefix = _array_names(root[episodes[0]]), root.name.rstrip("/")
     is_minari = "terminations" in names and "observations" in root[episodes[0]]
 
-    def load(name: str) -> Ragged:
+    def load(name: str) -> Any:
+        if is_minari and name == "truncations":  # an episode that did not terminate was cut
+            return np.ones(len(episodes), bool)
         with h5py.File(path, "r") as file:
             return _joined(file, [f"{prefix}/{episode}/{name}" for episode in episodes])
 
@@ -82,16 +85,8 @@ def _joined(file: h5py.File, paths: list[str]) -> Ragged:
         first = file[paths[0]]
         if first.dtype.kind not in "biuf" or first.dtype == np.uint8:  # text or images
             return Ragged.of([_values(file[path]) for path in paths])
-        return Ragged.of([_numbers(file, path) for path in paths])
+        return Ragged(*read_arrays(file.filename, paths))
     except KeyError as error:
         raise InputError(
             f"{file.filename} lacks {next(path for path in paths if path not in file)}"
         ) from error
-
-
-def _numbers(file: h5py.File, path: str) -> np.ndarray:
-    # h5py's high-level look-up costs several times as much as reading a short episode.
-    dataset = h5py.h5d.open(file.id, path.encode())
-    values = np.empty(dataset.shape, dataset.dtype)
-    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
-    return values
