@@ -1,5 +1,6 @@
 """Where episodes end, and what an end means, in logs that say it in different ways."""
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,3 +132,122 @@ def test_a_clock_as_the_step_column_shows_no_missing_rows(clock):
 @pytest.mark.parametrize("option", [{"time_limit": 10}, {"ends": "time-limit"}])
 def test_options_overrule_a_lone_terminal_flag(option):
     assert evaluate(CHAINS.assign(obs=0), "uniform", 0.9, **option).value == pytest.approx(10)
+
+
+def options_named(log, **options):
+    return {option for guess in read_log(log, **options).audit.guesses for option in guess.options}
+
+
+@pytest.mark.parametrize("name", ["T", "steps", "time"])
+@pytest.mark.parametrize("kinds", [2, 5, 5000])
+@pytest.mark.parametrize("lacking", [["step"], ["step", "episode"]])
+def test_a_column_that_is_only_named_like_the_step(name, kinds, lacking):
+    unrelated = np.random.default_rng(0).integers(kinds, size=len(CHAINS))
+    log = read_log(CHAINS.drop(columns=lacking).assign(**{name: unrelated}))
+    assert log.obs.ravel().tolist() == CHAINS.obs.tolist()
+    assert (log.audit.episodes, log.audit.unused, log.audit.guesses) == (400, (name,), ())
+
+
+def test_an_order_that_nothing_confirms_is_doubted_until_its_column_is_named():
+    log = CHAINS.assign(step=CHAINS.step**2).drop(columns="terminated").sample(frac=1, random_state=0)
+    assert options_named(log, ends="terminal") == {"columns"}
+    found = read_log(log, ends="terminal", columns={"step": "step"})
+    assert (found.obs.ravel().tolist(), found.audit.guesses) == (CHAINS.obs.tolist(), ())
+
+
+def test_a_time_under_any_name_orders_scattered_rows():
+    log = CHAINS.assign(charttime=pd.to_datetime(CHAINS.step**2, unit="h")).drop(
+        columns=["step", "terminated"]
+    )
+    assert read_log(log.sample(frac=1, random_state=0)).obs.ravel().tolist() == CHAINS.obs.tolist()
+
+
+def test_two_agents_under_one_id_are_not_chained():
+    agent = CHAINS.episode % 2
+    log = CHAINS.assign(episode=CHAINS.episode // 2, obs=CHAINS.step + 100 * agent, player=agent)
+    log = log.sort_values(["episode", "step"])
+    for columns, options in ((None, {"columns"}), ({"agent": "player"}, set())):
+        found = read_log(log, columns=columns)
+        assert set((found.next_obs - found.obs)[~found.terminated].ravel()) == {1}
+        assert options_named(log, columns=columns) == options
+
+
+def test_rows_that_were_exported_twice_count_once():
+    found = read_log(pd.concat([CHAINS, CHAINS[995:2000]]))
+    assert (found.obs.ravel().tolist(), found.audit.guesses) == (CHAINS.obs.tolist(), ())
+
+
+def test_more_episodes_than_ids_are_doubted():
+    log = CHAINS.assign(episode=CHAINS.episode // 2).drop(columns="step")
+    assert options_named(log) == {"columns"}
+    assert options_named(log, columns={"env": "episode"}) == set()
+
+
+def test_rows_missing_from_a_buffer_are_not_taken_for_time_limits():
+    log = CHAINS.assign(next_obs=CHAINS.obs + 1).drop(columns=["episode", "step"])
+    assert options_named(log.sample(frac=0.95, random_state=0).sort_index()) == {"starts"}
+    assert options_named(log.assign(terminated=False)) == set()
+
+
+def test_a_flag_on_all_of_an_episodes_rows_says_how_it_ended():
+    found = read_log(CHAINS.assign(terminated=CHAINS.episode % 2, next_obs=CHAINS.obs + 1))
+    assert (found.audit.transitions, found.audit.terminations) == (4000, 200)
+
+
+@pytest.mark.parametrize("policy", ["logged", "uniform"])
+def test_a_score_paid_at_the_time_limit_is_kept(policy):
+    log = CHAINS.assign(reward=3.0 * CHAINS.terminated, truncated=CHAINS.terminated, terminated=False)
+    found = evaluate(log, policy, 1, horizon=10)
+    assert (found.value, found.verdict) == (pytest.approx(3), "ok")
+    assert "--horizon 10" in " ".join(evaluate(log, policy, 0.9).reasons)
+
+
+def test_flags_that_stay_set_until_the_timeout():
+    state = np.tile([0, 1, 2, 3, 3, 3, 3, 3, 3, 3], 50)
+    log = {"obs": state, "action": 0 * state, "reward": state // 3, "terminals": state == 3}
+    log["timeouts"] = np.arange(500) % 10 == 9
+    assert read_log(log).obs.ravel().tolist() == [0, 1, 2, 3] * 50
+    assert options_named(log) == {"columns", "layout"}
+    assert options_named(log, columns={"last": "timeouts"}) == options_named(log, layout="steps") == set()
+
+
+def test_timeouts_after_which_nothing_was_reset():
+    log = CHAINS.assign(next_obs=CHAINS.obs + 1, truncated=CHAINS.step == 3).drop(columns=["episode", "step"])
+    assert evaluate(log, "uniform", 0.9).verdict == "doubtful"
+    found = evaluate(log, "uniform", 0.9, starts=[0])
+    assert (found.value, found.verdict) == (pytest.approx(CHAIN_VALUE), "ok")
+
+
+def test_masks_and_discounts_that_are_something_else():
+    rng, bare = np.random.default_rng(0), CHAINS.drop(columns=["episode", "step", "terminated"])
+    assert read_log(bare.assign(masks=~CHAINS.terminated)).terminated.tolist() == CHAINS.terminated.tolist()
+    shop = CHAINS.drop(columns="terminated").assign(discount=rng.integers(2, size=4000))
+    assert read_log(shop).audit.unused == ("discount",)
+    assert options_named(bare.assign(discount=shop.discount)) == {"columns"}
+    clinic = read_log(CHAINS.assign(mask=rng.integers(2, size=4000))).audit
+    assert (clinic.transitions, clinic.guesses[0].options) == (4000, ("columns",))
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1"])
+def test_gymnasiums_own_vector_environment(name):
+    envs = gymnasium.make_vec(name, 3, "sync")
+    envs.action_space.seed(0)
+    obs, rows = envs.reset(seed=0)[0], []
+    for _ in range(300):
+        action = envs.action_space.sample()
+        next_obs, reward, terminated, truncated, _ = envs.step(action)
+        rows.append(
+            (np.transpose(obs) if isinstance(obs, tuple) else obs, action, reward, terminated, truncated)
+        )
+        obs = next_obs
+    log = dict(
+        zip(
+            ("obs", "action", "reward", "terminated", "truncated"),
+            map(np.array, zip(*rows, strict=True)),
+            strict=True,
+        )
+    )
+    audit = read_log(log).audit
+    resets = (log["terminated"] | log["truncated"])[:-1].sum()
+    assert (audit.terminations, audit.guesses) == (log["terminated"].sum(), ())
+    assert audit.dropped["resets of a vector environment, after an episode's end"] == resets

@@ -253,3 +253,15 @@ def test_inspect_prints_the_audit(tmp_path):
     for words in ("10 transitions in 5 episodes", "not used: nurse", "categories: obs_unit (2)"):
         assert words in printed
     assert json.loads(CliRunner().invoke(app, [*arguments, "--bandit", "--json"]).stdout)["episodes"] == 10
+
+
+def test_a_category_typed_in_another_case_is_the_same():
+    log = read_log({"action": ["fluids", "Fluids.", "fluids", "a", "A"], "reward": [1] * 5}, bandit=True)
+    assert log.action_labels == ("A", "a", "fluids")
+    assert "'Fluids.' as 'fluids'" in str(log.audit)
+
+
+def test_a_few_amounts_are_categories_but_many_are_a_fault():
+    assert read_log({"action": ["5%", "10%"], "reward": [1, 1]}, bandit=True).action_labels == ("10%", "5%")
+    with pytest.raises(InputError, match="'0 mg' is not a number"):
+        read_log({"action": [f"{dose} mg" for dose in range(99)], "reward": [1] * 99}, bandit=True)

@@ -40,9 +40,11 @@ def _begin_at_final_states(steps: Steps, after: np.ndarray) -> bool:
 
 
 def _alone_unpaid(steps: Steps, after: np.ndarray) -> bool:
-    """Whether rows pay as a rule, also those that are surely starts, but never the ones after ends."""
-    chance = (steps.reward[~after] == 0).mean() ** after.sum()
-    return bool(steps.reward[steps.opens].all() and not steps.reward[after].any() and chance < UNLIKELY)
+    """Whether other rows often pay or end, also some that are surely starts, but never those after ends."""
+    acts = (steps.reward != 0) | steps.ended
+    chance = (1 - acts[~after].mean()) ** after.sum()
+    starts_act = acts[steps.opens].all() or (acts[steps.opens].any() and after.sum() > 20 * steps.opens.sum())
+    return bool(starts_act and not acts[after].any() and chance < UNLIKELY)
 
 
 def _lead_to_starts(steps: Steps, after: np.ndarray) -> bool:
@@ -75,10 +77,10 @@ def _read_ends_that_lead_on(steps: Steps, after: np.ndarray, may_be_resets: bool
         return "auto"
     obs = steps.table.arrays["obs"]
     if leads_on[ends].mean() > 0.9:
-        leap = steps.move(ends, True) > LEAP * max(steps.move(after, True), spacing.step) > 0
-        are_starts = (
-            not may_be_resets or (index_in(obs[steps.rows[after]], obs[steps.rows[steps.opens]]) >= 0).any()
-        )
+        ending, leaving = steps.move(ends, True), steps.move(after, True)
+        leap = ending > LEAP * max(leaving, spacing.step) > 0
+        known = index_in(obs[steps.rows[steps.opens]], obs[steps.rows[after]]) >= 0
+        are_starts = not may_be_resets or known.mean() > 0.5 or (known.any() and ending > leaving)
         if leap or (are_starts and steps.finished[ends].any()):
             return "same-step"
         if not are_starts:

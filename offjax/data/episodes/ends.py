@@ -22,11 +22,19 @@ def read_discount(steps: Steps) -> None:
         is_end = steps.last | below(steps.last) | steps.ended | zero & below(zero)
         behaves = behaves and is_end[zero].all()
     if table.has("terminated") or not (behaves or "discount" in table.given):
-        return table.ignore("discount")
+        table.ignore("discount")
+        return
+    is_confirmed = table.has("episode", "done", "first", "last", "next_obs") or "discount" in table.given
+    if not is_confirmed and (zero & below(zero)).sum() > zero.sum() / 4:
+        name = table.sources["discount"][0]
+        steps.findings.guess(
+            f"each 0 in {name!r} was read as a termination",
+            f"Pass --column discount={name} to confirm, or --column discount= if it is something else",
+            "columns",
+        )
     steps.flags["terminated"] = zero
     if "done" in steps.flags and "truncated" not in steps.flags:
         steps.flags["truncated"] = steps.flags["done"] & ~zero
-    return None
 
 
 def read_ends(steps: Steps, ends: Ends, time_limit: int | None) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offjax.data.distinct import is_whole
-from offjax.data.episodes.repeats import is_regular, split_at_restarts, tell_repeats_apart
+from offjax.data.episodes.repeats import drop_copies, is_regular, split_at_restarts, tell_repeats_apart
 from offjax.data.episodes.steps import Steps, episode_numbers
 from offjax.data.readers.table import Clock
 from offjax.errors import InputError
@@ -14,13 +14,13 @@ IF_SHUFFLED = "Pass --starts or, if the rows are shuffled, add episode and step 
 def order_rows(steps: Steps) -> None:
     table, given = steps.table, "step" in steps.table.given
     clocks = [_with_final_steps(steps, clock) for clock in table.clocks]
+    doubted = [clock.name for clock in clocks if _is_blank_and_disordered(steps, clock)]
     clocks = [clock for clock in clocks if given or not np.isnan(clock.values[steps.rows]).any()]
-    doubted = []
     for clock in _unambiguous(steps, clocks):
         if np.isnan(clock.values[steps.rows]).any():
             row = steps.rows[np.isnan(clock.values[steps.rows])].min()
             table.problems.append(
-                f"column {clock.name!r} in {table.place(row)} is blank, but must give the step"
+                f"column {clock.name!r} in {table.place(row)} is no number or time, but must be the step"
             )
             return
         follow = _follow_within_ids if table.has("episode") else _follow_stream
@@ -59,6 +59,15 @@ def check_steps(steps: Steps) -> None:
     if (step == step.min()).sum() > 1 and not runs_on:
         fault = f"begin after step {step.min():g}, and were read as starting there"
         steps.findings.fault(int((step[first] > step.min()).sum()), episodes, fault, IF_SHUFFLED, "starts")
+
+
+def _is_blank_and_disordered(steps: Steps, clock: Clock) -> bool:
+    """A clock with blanks cannot order the rows, but can show that they are not in order."""
+    values = clock.values[steps.rows]
+    if not (blank := np.isnan(values)).any() or blank.all():
+        return False
+    falls = (np.roll(values, -1) < values) & ~(steps.last | steps.ended)
+    return bool(falls.any() and (clock.is_time or _could_count(values[~blank])))
 
 
 def _with_final_steps(steps: Steps, clock: Clock) -> Clock:
@@ -122,6 +131,9 @@ def _follow_within_ids(steps: Steps, clock: Clock, given: bool) -> bool | None:
     order = np.lexsort((values, episode_numbers(steps.last)))
     stride = np.diff(values[order].astype(float), append=0)
     ties = inner & (stride == 0)
+    is_clock = given or clock.is_time or is_regular(stride[inner & ~ties])
+    if ties.any() and is_clock and drop_copies(steps, values, order):
+        return _follow_within_ids(steps, clock, True)
     if ties.any() and not clock.is_time and split_at_restarts(steps, values, given):
         return True
     if ties.any() and tell_repeats_apart(steps, values, order, given):
@@ -130,7 +142,9 @@ def _follow_within_ids(steps: Steps, clock: Clock, given: bool) -> bool | None:
     was_sorted = (np.diff(order) == 1).all()
     if not given and after > before:
         return False
-    if not (given or clock.is_time or is_regular(stride[inner]) or after < before / 2):
+    # A time with some other name, such as that of the next visit, does not overrule rows that lie together.
+    is_trusted = clock.is_time and (clock.is_named or not steps.adjacent[inner].all())
+    if not (given or is_trusted or is_regular(stride[inner]) or after < before / 2):
         return False if was_sorted else None
     steps.reorder(order, steps.last)
     # A coarse time may tie now and then, in rows that are in order anyway.

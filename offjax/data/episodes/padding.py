@@ -13,37 +13,46 @@ def drop_masked(steps: Steps) -> None:
     if not table.has("valid"):
         return
     mask, name = np.nan_to_num(steps.column("valid")), table.sources["valid"][0]
-    masked, ended = mask == 0, steps.ended
+    masked = mask == 0
     if "valid" in table.given or (mask == 1).all():
-        return steps.drop(masked, "padding")
-    if not (masked | (mask == 1)).all() or masked.all():
-        return table.ignore("valid")
-    onset = masked & ~(above(masked) & ~above(steps.last))
-    after_an_end = (above(ended) & ~above(steps.last))[onset].mean() > 0.5
-    alone = onset.sum() > masked.sum() / 2
-    pays = np.nan_to_num(steps.reward[masked]).any()
-    if (
-        alone
-        and not after_an_end
-        and (ended[masked].all() or (pays and not steps.flags and not table.has("episode")))
-    ):
-        if not table.has("discount"):
-            table.arrays["discount"], table.sources["discount"] = table.arrays["valid"], [name]
-        return table.ignore("valid")
-    release = masked & ~below(masked)
-    at_edges = (steps.last[release] | np.roll(steps.last, 1)[onset]).all()
-    if after_an_end or (at_edges and (not pays or not alone)):
-        steps.end_at(
-            release & ~np.roll(steps.last, 1)[np.flatnonzero(onset)[np.maximum(np.cumsum(onset) - 1, 0)]]
+        steps.drop(masked, "padding")
+    elif not (masked | (mask == 1)).all() or masked.all():
+        table.ignore("valid")
+    elif _marks_terminations(steps, masked):
+        table.arrays.setdefault("discount", table.arrays["valid"])
+        table.sources.setdefault("discount", [name])
+        table.ignore("valid")
+    elif _follows_ends(steps, masked) or _lies_at_edges(steps, masked):
+        steps.drop(masked, "padding")
+    else:
+        table.ignore("valid")
+        steps.findings.guess(
+            f"{name!r} does not look like a mask of padding, and was not used",
+            f"Pass --column valid={name} to drop the rows where it is 0, or --column valid= to confirm",
+            "columns",
         )
-        return steps.drop(masked, "padding")
-    table.ignore("valid")
-    steps.findings.guess(
-        f"{name!r} does not look like a mask of padding, and was not used",
-        f"Pass --column valid={name} to drop the rows where it is 0, or --column valid= to confirm",
-        "columns",
+
+
+def _follows_ends(steps: Steps, masked: np.ndarray) -> bool:
+    """Whether most runs of masked rows begin right after an end flag."""
+    onsets = masked & ~above(masked & ~steps.last)
+    return bool(above(steps.ended & ~steps.last)[onsets].mean() > 0.8)
+
+
+def _marks_terminations(steps: Steps, masked: np.ndarray) -> bool:
+    """Whether the masked rows come singly, and are flagged as ends or, with no flags, pay like real steps."""
+    if (masked & above(masked)).sum() > masked.sum() / 2 or _follows_ends(steps, masked):
+        return False
+    if steps.flags:
+        return bool(steps.ended[masked].all())
+    return bool(
+        np.nan_to_num(steps.reward[masked]).any() and (steps.last.sum() == 1 or steps.last[masked].all())
     )
-    return None
+
+
+def _lies_at_edges(steps: Steps, masked: np.ndarray) -> bool:
+    """Whether every episode has its masked rows at the end, or every one at the start."""
+    return any(side[_after_first(side, steps.last)].all() for side in (masked, ~masked))
 
 
 def drop_zero_padding(steps: Steps) -> None:
@@ -82,10 +91,13 @@ def drop_after_ends(steps: Steps) -> None:
             steps.findings.notes.append(
                 f"ignored {early.sum():,} end flags set one row before their episode's last"
             )
-            for role in steps.flags.keys() & {"terminated", "done"}:
-                steps.flags[role] &= ~early
+            _clear_flags(steps, early)
             return
-        if (finished | _is_idle(steps, after))[after].all() or _stays(steps, repeated):
+        idle, first = _is_idle(steps, after), np.roll(steps.last, 1)
+        if np.array_equal(finished, finished[first][episode_numbers(steps.last)]) and not idle[after].all():
+            steps.findings.notes.append("an end flag on all of an episode's rows was read as on its last")
+            _clear_flags(steps, ~steps.last)
+        elif (finished | idle)[after].all() or _stays(steps, repeated):
             steps.drop(after, AFTER_THE_END)
     elif _stays(steps, repeated):
         # Time limits that come at a fixed interval, whatever happens between them, are the only resets.
@@ -99,6 +111,11 @@ def drop_after_ends(steps: Steps) -> None:
             "columns",
             "layout",
         )
+
+
+def _clear_flags(steps: Steps, rows: np.ndarray) -> None:
+    for role in steps.flags.keys() & {"terminated", "done"}:
+        steps.flags[role] &= ~rows
 
 
 def _after_first(flag: np.ndarray, last: np.ndarray) -> np.ndarray:

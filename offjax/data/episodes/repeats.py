@@ -33,7 +33,7 @@ def split_at_restarts(steps: Steps, step: np.ndarray, given: bool) -> bool:
 
 
 def tell_repeats_apart(steps: Steps, step: np.ndarray, order: np.ndarray, given: bool) -> bool:
-    """`order` sorts the rows by step. False if the repeats seem to be neither agents nor copies."""
+    """`order` sorts the rows by step. False if the repeats do not seem to be those of several agents."""
     table, stride = steps.table, np.diff(step[order].astype(float), append=0)
     repeats = ~steps.last & (stride == 0)
     earlier, later = order[repeats], order[above(repeats)]
@@ -43,18 +43,13 @@ def tell_repeats_apart(steps: Steps, step: np.ndarray, order: np.ndarray, given:
         return True
     if not (given or is_regular(stride[~steps.last & ~repeats])):
         return False
-    turn = np.zeros(len(steps), int)
-    turn[order] = steps_within(~repeats)
     sizes = np.bincount(episode_numbers(~repeats))
     is_even = np.bincount(sizes)[2:].max() > 0.8 * len(sizes) and len(sizes) > steps.last.sum()
-    is_common = repeats.mean() > 0.25
-    if (is_even or not is_common) and _are_copies(steps, earlier, later):
-        steps.drop(turn > 0, "copies of another row")
-        steps.reorder(np.arange(len(steps)), steps.last)
-        return True
     # Each agent's rows end with a flag of their own, which contradicts the id unless the agents are split.
-    if not (is_even or (is_common and steps.contradictions(order) >= steps.last.sum() / 2)):
+    if not (is_even or (repeats.mean() > 0.25 and steps.contradictions(order) >= steps.last.sum() / 2)):
         return False
+    turn = np.zeros(len(steps), int)
+    turn[order] = steps_within(~repeats)
     split_by(steps, turn[:, None])
     steps.findings.guess(
         "steps repeat within an episode id, and were read as those of agents that keep their turns",
@@ -64,8 +59,17 @@ def tell_repeats_apart(steps: Steps, step: np.ndarray, order: np.ndarray, given:
     return True
 
 
-def _are_copies(steps: Steps, earlier: np.ndarray, later: np.ndarray) -> bool:
+def drop_copies(steps: Steps, step: np.ndarray, order: np.ndarray) -> bool:
+    """True if each repeat is the same row once or twice more, as when exports overlap."""
+    repeats = ~steps.last & (np.diff(step[order], append=step[0]) == 0)
+    earlier, later = order[repeats], order[above(repeats)]
+    if steps_within(~repeats).max() > 2 or steps.table.has("agent"):
+        return False
     both = np.concatenate([earlier, later])
     cells = [steps.table.arrays[role][steps.rows[both]] for role in ("obs", "action", "reward")]
     ids = row_ids(np.column_stack([*cells, steps.ended[both]]))
-    return bool((ids[: len(earlier)] == ids[len(earlier) :]).all())
+    if (ids[: len(earlier)] != ids[len(earlier) :]).any():
+        return False
+    steps.drop(np.isin(np.arange(len(steps)), later), "copies of another row")
+    steps.reorder(np.arange(len(steps)), steps.last)
+    return True

@@ -41,8 +41,8 @@ def find_episodes(table: Table, ends: Ends, time_limit: int | None, layout: Layo
     _split(steps)
     if time_limit is not None:
         steps.end_at((steps_within(steps.last) + 1) % time_limit == 0)
-    elif ends == "auto":
-        _doubt_hidden_ends(steps)
+    elif ends == "auto" and _doubt_hidden_ends(steps):
+        ends = "time-limit"
     check_steps(steps)
     read_ends(steps, ends, time_limit)
     if not steps.uses_agent:
@@ -109,19 +109,11 @@ def _fill_rewards_before_the_end(steps: Steps) -> None:
 
 def _check_cells(steps: Steps) -> None:
     table = steps.table
-    for role, rows in (
-        ("obs", steps.rows),
-        ("next_obs", steps.rows[~steps.finished]),
-        ("action", steps.acting),
-    ):
-        if table.has(role) and table.arrays[role].dtype.kind == "f":
-            bad = ~np.isfinite(table.arrays[role]) if role == "action" else np.isinf(table.arrays[role])
-            table.forbid(
-                role,
-                bad,
-                rows,
-                "given" if table.codings.get(role) and table.codings[role].has_text else "a finite number",
-            )
+    for role, rows in (("obs", steps.rows), ("next_obs", steps.rows[~steps.finished])):
+        if table.has(role):
+            table.forbid(role, np.isinf(table.arrays[role]), rows, "finite or blank")
+    need = "an action" if table.codings["action"].has_text else "a finite number"
+    table.forbid("action", ~np.isfinite(table.arrays["action"]), steps.acting, need)
     if not (finite := np.isfinite(steps.reward)).all():
         shifted = np.isfinite(steps.column("reward")[~finite])
         rows = np.where(shifted, steps.following[~finite], steps.rows[~finite])
@@ -178,10 +170,11 @@ def _split(steps: Steps) -> None:
             findings.guess(finding, IF_SHUFFLED, "starts")
 
 
-def _doubt_hidden_ends(steps: Steps) -> None:
+def _doubt_hidden_ends(steps: Steps) -> bool:
+    """True if the log has no ends at all, so that it merely stops."""
     table, longest = steps.table, int(steps_within(steps.last).max()) + 1
     if table.has("episode", "env", "first", "last", "next_obs") or steps.flags.keys() & {"truncated", "done"}:
-        return
+        return False
     if not steps.flags and steps.last.sum() == 1 and longest > 1:
         steps.findings.guess(
             f"nothing in the log marks episodes or ends, so its {longest:,} rows were read as one episode",
@@ -189,10 +182,12 @@ def _doubt_hidden_ends(steps: Steps) -> None:
             "--ends time-limit to confirm",
             *("bandit", "columns", "time_limit", "ends"),
         )
-    elif longest > MIN_USUAL_LIMIT and steps.step is None and not table.has("file"):
+        return True
+    if longest > MIN_USUAL_LIMIT and steps.step is None and not table.has("file"):
         steps.findings.guess(
             f"nothing in the log marks time limits, and {longest:,} rows were read as one episode",
             "Pass --time-limit STEPS if there was one, or --ends terminal if not",
             "time_limit",
             "ends",
         )
+    return False

@@ -1,6 +1,7 @@
 """A column's cells as numbers, categories, ids or times, also when they are text as spreadsheets write it."""
 
 import io
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -18,16 +19,21 @@ ANSWERS = ("t", "yes", "y", "f", "no", "n")
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$|^nan$"
 # 1,234 and 1.234 are either a fraction or a thousand and more.
 EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-# A number with a unit, a currency or a bound, which is no category.
-DRESSED = r"^[<>=~$€£ ]*[+-]?[$€£]?\d[\d.,' ]*[%$€£ ]*$"
+# Numbers written oddly are no categories. Nor are amounts, such as "5 mg" or "$3", if there are many.
+DIGITS = r"^[+-]?\d[\d.,' ]*$"
+AMOUNT = r"^[<>=~$€£ +-]*\d[\d.,' ]*([%$€£]| [a-zµ/]+)?$"
+MAX_AMOUNTS = 50
 PACKED = "BCJNG"  # how an LZ4 frame begins in Base64
 SAMPLE_ROWS = 100_000
+# Among more categories than this, which are likely ids, letter case counts.
+MAX_TYPED_LABELS = 200
 
 
 class Cells(NamedTuple):
     values: np.ndarray  # numbers or places in `labels`, with NaN for blanks
     dtype: np.dtype  # what the values would be without blanks
     labels: tuple[str, ...] | None = None
+    respelled: tuple[tuple[str, str], ...] = ()  # odd spellings of a label, each with the usual one
 
 
 class CellError(Exception):
@@ -72,40 +78,6 @@ def to_ids(column: Any) -> np.ndarray:
     elif is_list(column) or pa.types.is_floating(column.type):
         return to_cells(column).values
     return to_cells(column.dictionary_encode().indices).values
-
-
-def to_times(column: Any) -> list[np.ndarray]:
-    """Each way to read the cells as dates or times of day: none, one, or two if the month may come first."""
-    if isinstance(column, Ragged) or (isinstance(column, np.ndarray) and column.dtype.kind in "biuf"):
-        return []
-    column = to_arrow(column)
-    if pa.types.is_temporal(column.type):
-        return [to_cells(column).values]
-    if (
-        not is_text(column)
-        or not pc.any(_matches(column[:100], r"\d[-/.: ]\w+[-/.,]+ ?\d|\d:\d|\d, \d")).as_py()
-    ):
-        return []
-    import pandas as pd
-
-    coded = _nulled(pc.utf8_trim_whitespace(column), ("",)).dictionary_encode()
-    text, found = coded.dictionary.to_pandas(), []
-    first = text[0].partition(" ")[0]
-    for form in ["ISO8601"] if first[:4].isdigit() else _date_formats(text[0]):
-        times = pd.to_datetime(text, format=form, utc=True, errors="coerce")
-        if times.notna().all():
-            found.append(to_cells(pa.array(times).take(coded.indices)).values)
-    return found
-
-
-def _date_formats(example: str) -> list[str]:
-    import warnings
-
-    from pandas.tseries.api import guess_datetime_format
-
-    with warnings.catch_warnings(action="ignore"):
-        forms = [guess_datetime_format(example, dayfirst=dayfirst) for dayfirst in (False, True)]
-    return list(dict.fromkeys(filter(None, forms))) or ["mixed"]
 
 
 def to_arrow(column: Any) -> pa.Array:
@@ -194,7 +166,7 @@ def _from_text(text: pa.Array, mark: str | None, categories: bool) -> Cells:
         return _categories(_nulled(written, ("",)), coded.indices)
     if (bad := pc.index(is_number, False).as_py()) >= 0:
         cell = bad if lists is None else pc.list_parent_indices(lists)[bad].as_py()
-        fault = "is not a number" + (", though others in its column are" if categories else "")
+        fault = "is not a number" + (", and its column is not one of categories" if categories else "")
         if _matches(values[bad : bad + 1], EITHER)[0].as_py():
             fault = "may have a decimal comma or a thousands separator; save the file with decimal points"
         if others := pc.sum(pc.invert(is_number)).as_py() - 1:
@@ -210,15 +182,32 @@ def _are_categories(written: pa.Array, cells: pa.Array, is_number: pa.Array) -> 
     """Most of the different cells are words. A stray word among numbers is a fault, not a category."""
     if cells.null_count == len(cells):  # "none" is a blank only among numbers
         return "none" in written.to_pylist()
-    numeric = pc.or_(is_number, _matches(cells, DRESSED))
+    numeric = pc.or_(is_number, _matches(cells, AMOUNT if len(cells) > MAX_AMOUNTS else DIGITS))
     is_word = pc.or_(pc.invert(numeric), pc.is_in(cells, pa.array(ANSWERS, cells.type)))
     return pc.mean(is_word).as_py() > 0.5
 
 
 def _categories(written: pa.Array, indices: pa.Array) -> Cells:
+    respelled = {}
+    if len(written) <= MAX_TYPED_LABELS:
+        respelled = _respellings(
+            written.to_pylist(), np.bincount(indices.drop_null(), minlength=len(written))
+        )
+        written = pa.array([respelled.get(cell, cell) for cell in written.to_pylist()], written.type)
     labels = written.drop_null().unique().sort()
     codes = to_cells(pc.index_in(written, labels).take(indices))
-    return codes._replace(labels=tuple(labels.to_pylist()))
+    return codes._replace(labels=tuple(labels.to_pylist()), respelled=tuple(respelled.items()))
+
+
+def _respellings(cells: list[str | None], counts: np.ndarray) -> dict[str, str]:
+    """Words that differ only in case or by a full stop are one category, spelled in the commonest way."""
+    usual: dict[str, str] = {}
+    words = [cell for index in np.argsort(-counts, kind="stable") if len(cell := cells[index] or "") > 2]
+    found = {
+        word: usual.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+        for word in words
+    }
+    return {word: spelled for word, spelled in found.items() if word != spelled}
 
 
 def _cast(text: pa.Array, mark: str | None) -> pa.Array | None:

@@ -39,6 +39,7 @@ VECTORS = ("obs", "next_obs", "action")
 BANDIT_ROLES = ("obs", "action", "reward", "propensity", "log_propensity")
 # Other things go by these roles' names too, so a column that was not given must also behave like one.
 LOOSE = ("env", "agent", "step", "discount", "first", "valid", "length")
+_TIME = r"(time|date|stamp|\bts|_ts|_at)$"
 _NEXT = {"next", "new"}
 
 
@@ -51,7 +52,7 @@ def assign_roles(
         raise unknown("column role", role, ALIASES)
     roles: dict[str, list[str]] = {}
     wanted = BANDIT_ROLES if bandit else ALIASES
-    for role in sorted(wanted, key=lambda role: role not in given):
+    for role in sorted(wanted, key=lambda role: (role not in given, role == "step")):
         try:
             if role in given:
                 roles[role] = named(names, given[role])
@@ -122,7 +123,8 @@ def _split(text: str, names: list[str]) -> list[str]:
 
 def _recognised(free: list[str], role: str, roles: dict[str, list[str]]) -> list[str]:
     if role == "step":
-        return [name for alias in ALIASES[role] for name in free if key(name) == key(alias)]
+        usual = [name for alias in ALIASES[role] for name in free if key(name) == key(alias)]
+        return list(dict.fromkeys(usual + [name for name in free if re.search(_TIME, name.lower())]))
     if role == "obs":
         free = [name for name in free if not _is_next(name, free)]
     obs = roles.get("obs", [])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offjax.data.coding import Coding, Field, relabelled
-from offjax.data.readers.cells import CellError, Cells, to_cells, to_ids, to_times
+from offjax.data.readers.cells import CellError, Cells, to_cells, to_ids
 from offjax.data.readers.columns import (
     ALIASES,
     LOOSE,
@@ -20,6 +20,7 @@ from offjax.data.readers.columns import (
     unwrapped,
     words,
 )
+from offjax.data.readers.dates import to_times
 from offjax.data.readers.raw import RawColumns
 from offjax.data.readers.runs import Runs, find_runs
 from offjax.data.readers.table import IDS, TARGET, Clock, Table
@@ -154,8 +155,9 @@ class _Loader:
         return column, None
 
     def _clocks(self, name: str, column: Any) -> list[Clock]:
-        if times := to_times(column):
-            return [Clock(name, values, True) for values in times]
+        is_named = "step" in self.table.given or key(name) in map(key, ALIASES["step"])
+        if (times := to_times(column)) or not is_named:
+            return [Clock(name, values, True, is_named) for values in times]
         return [Clock(name, self._cells(name, column, "step").values.ravel(), False)]
 
     def _cells(self, name: str, column: Any, role: str) -> Cells:
@@ -170,6 +172,9 @@ class _Loader:
                 raise InputError(problem) from error
             self.table.problems.append(problem)
             return to_cells(np.ones(len(column)) if role == "propensity" else np.zeros(len(column)))
+        if found.respelled:
+            pairs = ", ".join(f"{odd!r} as {usual!r}" for odd, usual in found.respelled[:5])
+            self.table.findings.notes.append(f"in {name!r}, read {pairs}")
         if not (_is_vector(role) or role in PROPENSITIES) and found.values.size != len(found.values):
             raise InputError(f"{name} must hold one {role} per row, but has shape {found.values.shape}")
         return found

@@ -48,8 +48,11 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _document(path: Path) -> Any:
-    with open_text(path) as file:
-        document = json.load(file)
+    try:
+        with open_text(path) as file:
+            document = json.load(file)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is neither JSON nor JSON Lines: {error}") from error
     if isinstance(document, dict) and {"columns", "data"} <= document.keys():  # pandas' "split"
         return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     document = _listed(document)

@@ -22,6 +22,7 @@ class Clock(NamedTuple):
     name: str
     values: np.ndarray
     is_time: bool
+    is_named: bool = True  # as a step or a time is, and not as in `charttime` or `created_at`
 
 
 @dataclasses.dataclass
