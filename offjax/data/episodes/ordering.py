@@ -118,7 +118,10 @@ def _follow_stream(steps: Steps, clock: Clock, given: bool) -> bool | None:
     if given or behaves:
         steps.end_at(stride < 0)
         return True
-    return None if inner.any() and (clock.is_time or _could_count(values)) and stride.any() else False
+    if not (inner.any() and np.ptp(values) and (clock.is_time or _could_count(values))):
+        return False
+    spacing = steps.spacing()
+    return False if spacing.step < spacing.random / 2 else None  # shuffled rows would not lie close together
 
 
 def _follow_within_ids(steps: Steps, clock: Clock, given: bool) -> bool | None:

@@ -46,7 +46,10 @@ def tell_repeats_apart(steps: Steps, step: np.ndarray, order: np.ndarray, given:
     sizes = np.bincount(episode_numbers(~repeats))
     is_even = np.bincount(sizes)[2:].max() > 0.8 * len(sizes) and len(sizes) > steps.last.sum()
     # Each agent's rows end with a flag of their own, which contradicts the id unless the agents are split.
-    if not (is_even or (repeats.mean() > 0.25 and steps.contradictions(order) >= steps.last.sum() / 2)):
+    if not (
+        is_even
+        or (repeats.mean() > 0.25 and steps.contradictions(np.arange(len(steps))) >= steps.last.sum() / 2)
+    ):
         return False
     turn = np.zeros(len(steps), int)
     turn[order] = steps_within(~repeats)
