@@ -32,9 +32,9 @@ def in_fresh_process(job: Callable[..., Any], *args: Any) -> Any:
 def timed(name: str, *args: Any) -> str:
     """Call one of offjax's functions. Importing it is not timed, and compiling is."""
     function = getattr(offjax, name)
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu = time.perf_counter(), sum(os.times()[:4])  # with that of child processes
     found = function(*(TARGET if arg == "target" else arg for arg in args))
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         2**30 if sys.platform == "darwin" else 2**20
     )

@@ -34,7 +34,6 @@ def audit_of(steps: Steps, known: np.ndarray, gamma: float) -> Audit:
     table, findings = steps.table, steps.findings
     episodes, terminations = int(steps.last.sum()), int(steps.terminated.sum())
     cut = {} if known.all() else {"no next observation, before a time limit or a gap": int((~known).sum())}
-    used = {name for names in table.sources.values() for name in names}
     return Audit(
         rows=len(table),
         transitions=int(known.sum()),
@@ -46,7 +45,7 @@ def audit_of(steps: Steps, known: np.ndarray, gamma: float) -> Audit:
         mean_total_reward=float(steps.reward.sum() / episodes),
         gamma=gamma,
         columns=table.sources,
-        unused=tuple(name for name in table.names if name and name not in used),
+        unused=table.unused,
         notes=tuple(findings.notes),
         guesses=tuple(findings.guesses),
     )

@@ -215,6 +215,10 @@ IN_MEMORY = {
     "autoreset, no next_obs": lambda es: without(stream(es, "next-step"), "next_obs"),
     "padded with a mask": lambda es: padded(es) | {"mask": mask(es)},
     "padded with lengths": lambda es: padded(es, "edge") | {"lengths": mask(es).sum(1)},
+    "padded, with one flag each": lambda es: (
+        without(padded(es), "terminated", "truncated")
+        | {"mask": mask(es), "terminal": np.array([e.terminal for e in es])}
+    ),
     "padded with zeros": padded,
     "padded with the last row": lambda es: padded(es, "edge"),
 }

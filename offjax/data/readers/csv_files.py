@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from offjax.data.readers.cells import NUMBER, SAMPLE_ROWS, decimal_mark
 from offjax.data.readers.columns import ColumnMap, assign_roles
 from offjax.data.readers.raw import RawColumns
+from offjax.data.readers.text import NUMBER, SAMPLE_ROWS, decimal_mark
 from offjax.errors import InputError
 
 DELIMITERS = ",;\t|"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offjax.data.coding import Coding, Field, relabelled
-from offjax.data.readers.cells import CellError, Cells, to_cells, to_ids
+from offjax.data.readers.cells import Cells, to_cells, to_ids
 from offjax.data.readers.columns import (
     ALIASES,
     LOOSE,
@@ -21,8 +21,8 @@ from offjax.data.readers.columns import (
     words,
 )
 from offjax.data.readers.dates import to_times
-from offjax.data.readers.raw import RawColumns
-from offjax.data.readers.runs import Runs, find_runs
+from offjax.data.readers.raw import CellError, RawColumns
+from offjax.data.readers.runs import END_ROLES, Runs, find_runs
 from offjax.data.readers.table import IDS, TARGET, Clock, Table
 from offjax.errors import InputError
 
@@ -66,6 +66,7 @@ class _Loader:
     def __init__(self, table: Table, raw: RawColumns) -> None:
         self.table, self.raw = table, raw
         self.peeked: dict[str, Any] = {}
+        self.once_per_run: set[str] = set()  # the roles with one value for a whole run
         self.runs = self._find_runs()
         files, sizes = list(raw.file_rows), np.array(list(raw.file_rows.values()))
         if self.runs:
@@ -107,13 +108,22 @@ class _Loader:
     def mark_runs(self) -> None:
         """Nothing carries on from one run to the next, unless ids say so."""
         table, runs = self.table, self.runs
-        if runs and not table.has("env") and (runs.time_major or not table.has("episode")):
+        if runs is None:
+            table.ignore("length")
+            return
+        if not table.has("env") and (runs.time_major or not table.has("episode")):
             table.arrays["episode" if self.raw.has_final_obs else "env"] = runs.index[:, None]
-        if runs and table.has("length") and not table.has("valid"):
+        if table.has("length") and not table.has("valid"):
             step = np.arange(len(table)) - (runs.lengths.cumsum() - runs.lengths)[runs.index]
             table.arrays["valid"] = step < table.arrays["length"]
             table.sources["valid"] = table.sources["length"]
         table.ignore("length")
+        # A flag that a run has once belongs to its last real step.
+        for role in filter(table.has, self.once_per_run & set(END_ROLES)):
+            is_real = ~table.blank("action") & (table.arrays["valid"] != 0 if table.has("valid") else True)
+            real, last = np.flatnonzero(is_real), np.zeros(len(table), bool)
+            last[real[np.diff(runs.index[real], append=-1) != 0]] = True
+            table.arrays[role] = (table.arrays[role] == 1) & last
 
     def _load(self, name: str) -> Any:
         if name in self.peeked:
@@ -146,7 +156,9 @@ class _Loader:
     def _per_step(self, name: str, role: str) -> tuple[Any, Any]:
         column = self._load(name)
         if self.runs:
-            return self.runs.steps(name, column, role)
+            column, after = self.runs.steps(name, column, role)
+            self.once_per_run |= {role} if after is column else set()
+            return column, after
         if self.table.has("reward") and len(column) != (rows := len(self.table)):
             raise InputError(
                 f"column {name!r} has {len(column)} rows but {self.table.sources['reward'][0]!r} has {rows}: "

@@ -38,6 +38,13 @@ class RawColumns:
     )  # of joined files, once one column is loaded
 
 
+class CellError(Exception):
+    """`fault` completes a sentence that begins with the column, and its row if there is one."""
+
+    def __init__(self, fault: str, row: int | None = None) -> None:
+        self.fault, self.row = fault, row
+
+
 def in_number_order(names: Iterable[Any]) -> list[Any]:
     """So that episode_2 comes before episode_10."""
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)))

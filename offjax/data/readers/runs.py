@@ -11,7 +11,6 @@ from offjax.data.readers.cells import is_list, to_arrow, to_ragged
 from offjax.data.readers.raw import Ragged, RawColumns
 from offjax.errors import InputError
 
-# Where each of these has one value for a run, it belongs to the run's last step.
 END_ROLES = ("terminated", "truncated", "done")
 
 
@@ -40,7 +39,7 @@ class Runs:
         if (count := len(column if ragged is None else ragged)) != len(self.lengths):
             raise InputError(f"column {name!r} has {count} episodes, but others have {len(self.lengths)}")
         if ragged is None:
-            constant = self._spread(column, role)
+            constant = _taken(column, self.index)
             return constant, constant
         extra = ragged.lengths - self.lengths
         expected = int(role == "obs" and (self.raw.has_final_obs or np.median(extra) > 0))
@@ -54,12 +53,6 @@ class Runs:
             return ragged.values, None
         rows = np.arange(self.lengths.sum()) + self.index
         return _taken(ragged.values, rows), _taken(ragged.values, rows + 1)
-
-    def _spread(self, values: Any, role: str) -> Any:
-        spread = _taken(values, self.index)
-        if role not in END_ROLES:
-            return spread
-        return (np.asarray(spread) == 1) & (np.diff(self.index, append=len(self.lengths)) != 0)
 
 
 def find_runs(loaded: Mapping[str, Any], raw: RawColumns, findings: Findings) -> Runs | None:

@@ -42,6 +42,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.arrays["reward"])
 
+    @property
+    def unused(self) -> tuple[str, ...]:
+        used = {name for names in self.sources.values() for name in names}
+        return tuple(name for name in self.names if name and name not in used)
+
     def has(self, *roles: str) -> bool:
         """Whether it has any of these roles."""
         return any(role in self.arrays for role in roles)
