@@ -12,6 +12,9 @@ MAX_Z = 5.0  # standard errors by which honest propensities may miss the actions
 def check_propensities(steps: Steps) -> None:
     """Leave one number for each row under the role `propensity`, or record why there is none."""
     table = steps.table
+    for role in {"propensity", "log_propensity"} - table.given:
+        if table.has(role) and table.blank(role).all():
+            table.ignore(role)
     if table.has("log_propensity"):
         with np.errstate(over="ignore"):
             table.arrays["propensity"] = np.exp(table.arrays.pop("log_propensity").astype(float))
@@ -20,7 +23,7 @@ def check_propensities(steps: Steps) -> None:
         return
     values, action = table.arrays["propensity"].astype(float), table.arrays["action"]
     is_discrete = is_whole(action[steps.acting])
-    if values.shape[1] == action.shape[1]:  # one for each part of the action
+    if values.shape[1] in (1, action.shape[1]):  # one for the whole action, or one for each part
         values = values.prod(1)
     elif action.shape[1] == 1 and is_discrete and np.isin(action[steps.acting], range(values.shape[1])).all():
         picked = np.clip(np.nan_to_num(action), 0, values.shape[1] - 1).astype(int)
@@ -35,7 +38,7 @@ def check_propensities(steps: Steps) -> None:
     need = "a probability above 0 and at most 1" if is_discrete else "a density above 0"
     is_proper = (values > 0) & (values < (1 + ROUNDING if is_discrete else np.inf))
     table.forbid("propensity", ~is_proper, steps.acting, f"{need}, unless --column propensity= leaves it out")
-    if table.has("log_propensity") or "log_propensity" in table.sources:
+    if "log_propensity" in table.sources:
         del table.sources["propensity"]
 
 

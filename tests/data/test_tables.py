@@ -182,6 +182,12 @@ def test_propensities_that_cannot_be_the_loggers():
     assert read_log(log | {"action": propensity, "pscore": 9 * propensity}, bandit=True).propensity.max() > 1
 
 
+def test_one_density_for_an_action_of_several_numbers_and_an_empty_column():
+    log = {"action": [[0.1, 0.2], [0.3, 0.4]], "reward": [0, 1]}
+    assert read_log(log | {"propensity": [2.0, 0.5]}, bandit=True).propensity.tolist() == [2, 0.5]
+    assert read_log(log | {"propensity": [NAN, NAN]}, bandit=True).propensity is None
+
+
 def test_a_bandit_is_suggested_and_its_context_asked_for():
     log, _, _ = decisions(50)
     assert "bandit" in read_log(log).audit.guesses[0].options
