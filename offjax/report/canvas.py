@@ -37,8 +37,8 @@ STYLE: dict[Any, Any] = {
     "savefig.bbox": None,
 }
 GREY = "0.45"
-MOST_PANELS = 24
-MOST_LINES = 8
+MAX_PANELS = 24
+MAX_LINES = 8
 _DPI = 150
 # In inches: a panel's plotting area, and the room around it.
 _WIDTH, _HEIGHT = 2.9, 2.1
@@ -91,7 +91,7 @@ class Canvas:
         self, view: View, rows: pd.DataFrame, by: list[str], parts: int = 1, colour_bars: bool = False
     ) -> None:
         groups = list(rows.groupby(by, sort=False))
-        self._groups, self._all = groups[: MOST_PANELS // parts], len(groups)
+        self._groups, self._all = groups[: MAX_PANELS // parts], len(groups)
         count = len(self._groups) * parts
         paired = parts == 2 or count in (4, 2 * rows["task"].nunique())
         self._columns = (4 if count > 6 else 2) if paired else min(count, 3)

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from offjax.report import scales
-from offjax.report.canvas import MOST_LINES, Canvas, Plot
+from offjax.report.canvas import MAX_LINES, Canvas, Plot
 from offjax.report.grids import diagnostic_panels
 from offjax.report.scales import Scale
 from offjax.report.view import View, at_smallest_ridge, thinned, where
@@ -22,7 +22,7 @@ def error_by_features(view: View) -> Plot | None:
         return None
     canvas = Canvas(view, rows, ["task"], parts=rows["estimator"].nunique())
     for panel in canvas:
-        panel = thinned(panel, "dataset", MOST_LINES)
+        panel = thinned(panel, "dataset", MAX_LINES)
         x, y = scales.grid(panel["features"]), scales.errors(panel["error"], panel["failed"])
         for estimator, fits in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, "", y, f"{estimator.upper()} RMSE at the oracle ridge")
@@ -49,7 +49,7 @@ def diagnostics_by_features(view: View) -> Plot | None:
         return None
     canvas = Canvas(view, rows, ["task"], parts=2)
     for panel in canvas:
-        panel = thinned(panel, "dataset", MOST_LINES)
+        panel = thinned(panel, "dataset", MAX_LINES)
         x = scales.grid(panel["features"])
         for value, axes, y in diagnostic_panels(canvas, panel, x, ""):
             _dots(canvas, axes, _ranges(panel, value), x, y)
@@ -67,7 +67,7 @@ def estimates(view: View) -> Plot | None:
         return None
     canvas = Canvas(view, rows, ["task"], parts=rows["estimator"].nunique())
     for panel in canvas:
-        panel = thinned(thinned(panel, "dataset", MOST_LINES), "seed", 5)
+        panel = thinned(thinned(panel, "dataset", MAX_LINES), "seed", 5)
         ends = {"value_low": "low", "value": "middle", "value_high": "high"}
         x, y = scales.grid(panel["features"]), scales.linear(panel.loc[~panel["failed"], list(ends)])
         for estimator, fits in panel.groupby("estimator", sort=False):

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from offjax.report import scales
-from offjax.report.canvas import GREY, MOST_LINES, Canvas, Plot, band
+from offjax.report.canvas import GREY, MAX_LINES, Canvas, Plot, band
 from offjax.report.scales import Scale
 from offjax.report.view import MIXTURES, View, at_smallest_ridge, thinned, where
 from offjax.report.words import listed, number, share, span
@@ -27,7 +27,7 @@ def error_by_ridge(view: View, estimator: str) -> Plot | None:
         return None
     canvas = Canvas(view, rows, ["task", "features"])
     for panel in canvas:
-        panel = thinned(panel, "dataset", MOST_LINES)
+        panel = thinned(panel, "dataset", MAX_LINES)
         x, y = scales.grid(panel["ridge"]), scales.errors(panel["error"], panel["failed"])
         axes = canvas.panel(x, "ridge", y, f"{estimator.upper()} RMSE")
         for dataset, fits in panel.groupby("dataset", sort=False):
@@ -93,7 +93,7 @@ def _error_by_setting(
         return None
     canvas = Canvas(view, rows, ["task", "features"], parts=rows["estimator"].nunique())
     for panel in canvas:
-        panel = thinned(panel, "dataset", MOST_LINES)
+        panel = thinned(panel, "dataset", MAX_LINES)
         x, y = scale(panel[along]), scales.errors(panel["error"], panel["failed"])
         for estimator, part in panel.groupby("estimator", sort=False):
             axes = canvas.panel(x, label, y, f"{estimator.upper()} RMSE at the oracle ridge")

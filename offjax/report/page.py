@@ -19,7 +19,7 @@ from offjax.report.view import View
 from offjax.report.words import number
 from offjax.store.files import write_atomically
 
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 _PIXELS_PER_INCH = 110
 
 
@@ -69,7 +69,7 @@ def _write_table(folder: epath.Path, name: str, sheet: Sheet | None) -> dict[str
         path.unlink(missing_ok=True)
         return None
     write_atomically(path, csv_bytes(sheet.frame))
-    shown = sheet.frame.head(_MOST_ROWS)
+    shown = sheet.frame.head(_MAX_ROWS)
     return _described(name, sheet) | {
         "columns": [(column, pd.api.types.is_numeric_dtype(kind)) for column, kind in shown.dtypes.items()],
         "rows": [

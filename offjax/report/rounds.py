@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from offjax.report import scales
-from offjax.report.canvas import GREY, MOST_LINES, Canvas, Plot, band, shortened
+from offjax.report.canvas import GREY, MAX_LINES, Canvas, Plot, band, shortened
 from offjax.report.view import MIXTURES, View, mixtures, thinned, where
 from offjax.report.words import failures, listed, number, share, span, worst_against_best
 
@@ -63,7 +63,7 @@ def _by_round(view: View, rows: pd.DataFrame, title: str, ridge: str = "the orac
     x, rounds = _round_axis(view)
     canvas = Canvas(view, rows, ["task", "features"])
     for panel in canvas:
-        panel = thinned(panel, "dataset", MOST_LINES)
+        panel = thinned(panel, "dataset", MAX_LINES)
         curves = _errors_by_round(view, "rmse_by_round", panel)
         y = scales.errors(curves, panel["failed"])
         axes = canvas.panel(x, "round", y, f"FQI RMSE at {ridge}")

@@ -12,11 +12,11 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from offjax.report.view import spread
+from offjax.report.view import evenly_spaced
 from offjax.report.words import number
 
-_MOST_TICKS = 6
-_MOST_DECADES = 16
+_MAX_TICKS = 6
+_MAX_DECADES = 16
 _HUGE = 1e100
 _RADIUS_TICKS = np.array([0, 0.9, 0.99, 1, 1.01, 1.1, 2, 10, 100])
 
@@ -57,23 +57,23 @@ def linear(values: ArrayLike) -> Scale:
     low, high = (shown.min(), shown.max()) if shown.size else (0, 0)
     if high - low <= 1e-2 * abs(high):
         low, high = low - (abs(low) or 1) / 20, high + (abs(high) or 1) / 20
-    ticks = MaxNLocator(_MOST_TICKS - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = MaxNLocator(_MAX_TICKS - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
     return _ticked(np.positive, np.asarray(ticks), values)
 
 
 def log(values: ArrayLike, ceiling: float = np.inf) -> Scale:
     values = np.asarray(values, float)
     shown = np.log10(np.minimum(values[values > 0], min(ceiling, _HUGE)))
-    shown = shown if shown.size else np.array([-_MOST_DECADES, 0])
+    shown = shown if shown.size else np.array([-_MAX_DECADES, 0])
     high = shown.max().round(6)
-    low = min(max(shown.min().round(6), high - _MOST_DECADES), high - 0.01)
+    low = min(max(shown.min().round(6), high - _MAX_DECADES), high - 0.01)
     for leads in [1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]:
         ticks = np.outer(10.0 ** np.arange(np.floor(low), np.ceil(high) + 1), leads).ravel()
         powers = np.log10(ticks).round(6)
         ticks = ticks[np.searchsorted(powers, low, side="right") - 1 : np.searchsorted(powers, high) + 1]
-        if len(ticks) <= _MOST_TICKS + 1:
+        if len(ticks) <= _MAX_TICKS + 1:
             return _ticked(np.log10, ticks, values)
-    step = math.ceil((len(ticks) - 1) / _MOST_TICKS)
+    step = math.ceil((len(ticks) - 1) / _MAX_TICKS)
     return _ticked(np.log10, ticks[0] * 10.0 ** np.arange(0, len(ticks) + step - 1, step), values)
 
 
@@ -97,7 +97,7 @@ def grid(values: ArrayLike) -> Scale:
     steps = pd.Index(pd.unique(np.asarray(values)))
     numeric = pd.api.types.is_numeric_dtype(steps)
     steps = steps.sort_values() if numeric else steps
-    ticks = spread(range(len(steps)), 5 if numeric else len(steps))
+    ticks = evenly_spaced(range(len(steps)), 5 if numeric else len(steps))
     labels = [_setting(steps[i]) if numeric else steps[i] for i in ticks]
     return Scale(steps.get_indexer, -0.5, len(steps) - 0.5, ticks, labels)
 

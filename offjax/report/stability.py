@@ -5,28 +5,28 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from offjax.report import scales
-from offjax.report.canvas import MOST_LINES, Canvas, Plot
+from offjax.report.canvas import MAX_LINES, Canvas, Plot
 from offjax.report.grids import DIAGNOSTICS, RATIO, THRESHOLD, by_ratio
 from offjax.report.view import View, thinned, where
 from offjax.report.words import number, share, span
 
 _DENSE = 8
 # Beyond this many points, a PDF holds them as an image.
-_MOST_VECTOR_POINTS = 2000
+_MAX_VECTOR_POINTS = 2000
 
 
 def error_by_diagnostic(view: View) -> Plot | None:
     rows = view.judged
     if rows["estimator"].nunique() < 2:
         return None
-    keyed = set(thinned(rows, "dataset", MOST_LINES + 4)["dataset"])
+    keyed = set(thinned(rows, "dataset", MAX_LINES + 4)["dataset"])
     canvas = Canvas(view, rows, ["task"], parts=2)
     for panel in canvas:
         for estimator, (value, scale, label) in zip(("fqi", "lstd"), DIAGNOSTICS, strict=True):
             fits = where(panel, estimator=estimator)
             x, y = scale(fits[value]), scales.errors(fits["error"], fits["failed"])
             axes = canvas.panel(x, label, y, f"{estimator.upper()} RMSE")
-            crowded = len(fits) > _MOST_VECTOR_POINTS
+            crowded = len(fits) > _MAX_VECTOR_POINTS
             for (dataset, failed), points in fits.groupby(["dataset", "failed"], sort=False):
                 style = canvas.key("a failed fit", marker="x", ls="") if failed else {"marker": ".", "ls": ""}
                 style |= {"ms": 2.5 if crowded else 5, "alpha": 0.7, "rasterized": crowded}

@@ -29,7 +29,7 @@ def cells(results: xr.Dataset) -> pd.DataFrame:
     return frame.reindex(columns=list(dict.fromkeys([*_LEADING, *names, *_DESCRIBING])))
 
 
-def spread(items: Sequence[Item], most: int) -> list[Item]:
+def evenly_spaced(items: Sequence[Item], most: int) -> list[Item]:
     """At most `most` evenly spaced items, with the first and the last."""
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
@@ -39,7 +39,7 @@ def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
 
 
 def thinned(frame: pd.DataFrame, column: str, most: int) -> pd.DataFrame:
-    return frame[frame[column].isin(spread(frame[column].unique().tolist(), most))]
+    return frame[frame[column].isin(evenly_spaced(frame[column].unique().tolist(), most))]
 
 
 def at_smallest_ridge(frame: pd.DataFrame) -> pd.DataFrame:

@@ -204,6 +204,6 @@ def _with_defaults(name: str, settings: dict[str, Any]) -> dict[str, Any]:
     features = ["given"] if env.startswith("tabular:") else ["fourier"]
     if env and features == ["fourier"] and not settings.get("target"):
         features = ["neural", "fourier"]
-    defaults = _DEFAULTS["brax"] if env in LOCOMOTION or env.startswith("brax:") else {}
+    defaults = _DEFAULTS["brax"] if env in LOCOMOTION or env.startswith(("brax:", "mujoco:")) else {}
     defaults = merged(defaults, _DEFAULTS[env] if env in PAPER_TASKS else {})
     return merged(defaults | {"env": env, "features": features}, settings)

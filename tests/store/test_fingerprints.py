@@ -12,7 +12,8 @@ from offjax.user_function import UserFunction
 # Each answers 0 at the probe whatever the weight, which matters only at other observations.
 WAYS_TO_HOLD_A_WEIGHT = {
     "traced": "W = jnp.zeros(5000).at[-1].set(weight())\ndef act(obs): return W[obs.astype(int)]",
-    "jitted inside NumPy": "W = weight()\nf = jax.jit(lambda x: W * x)\ndef act(obs): return f(np.asarray(obs))",
+    "jitted inside NumPy": "W = weight()\nf = jax.jit(lambda x: W * x)\n"
+    "def act(obs): return f(np.asarray(obs))",
     "global": "W = weight()\ndef act(obs): return np.asarray(obs) * W",
     "closure": "act = (lambda w: lambda obs: np.asarray(obs) * w)(weight())",
     "default": "def act(obs, w=weight()): return np.asarray(obs) * w",

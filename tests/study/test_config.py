@@ -1,5 +1,5 @@
 import pytest
-from sweeps import config_file
+from sweeps import config_file, finish, start
 from typer.testing import CliRunner
 
 import offjax
@@ -89,3 +89,11 @@ def test_a_ratio_takes_random_segments_in_order():
         "random-1.5": [1, 1, 1, 0.5],
         "random-4": [1, 1, 1, 3],
     }
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    config = config_file(
+        tmp_path, {"tasks": ["表"], "env": "tabular:boyan", "seeds": 1, "rows": 200, "rounds": 10}
+    )
+    out, _ = finish(start("sweep", config, "--out", tmp_path / "run", PYTHONIOENCODING="cp1252"))
+    assert "\\u8868" in out
