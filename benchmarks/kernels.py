@@ -155,6 +155,19 @@ def moment_rate() -> None:
         row(f"{rows:,} rows, d = {d}", round(rate), round(peak), f"{rate / peak:.0%}")
 
 
+def float32_rate() -> None:
+    header("moments", "float64 s", "float32 slices s", "speed-up")
+    rows = 1_000_000 if ON_GPU else 50_000
+    for d in (100, 256, 512):
+        source = jax.device_put(make_sources(2 * rows, d)[0])
+        whole, sliced = (
+            timed(lambda f=reduce, s=source: jax.block_until_ready(f(*s)))
+            for reduce in (offjax.moments, offjax.float32_moments)
+        )
+        np.testing.assert_allclose(np.diag(sliced.result.cov), np.diag(whole.result.cov), rtol=1e-8)
+        row(f"{rows:,} rows, d = {d}", whole.best, sliced.best, f"{whole.best / sliced.best:.2f}x")
+
+
 def jackknife() -> None:
     header("jackknife of LSTD", "compile s", "run s")
     program = jax.jit(functools.partial(offjax.jackknife, lambda m: offjax.lstd(m).theta))
@@ -170,6 +183,7 @@ def main() -> None:
     estimators([(rows, 100, 40), (rows, 256, 40), (rows, 512, 40), (10_000, 160, 8), (1_000_000, 100, 4)])
     diagnostics()
     moment_rate()
+    float32_rate()
     jackknife()
 
 

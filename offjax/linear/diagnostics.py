@@ -150,5 +150,5 @@ def unless(usable: Array, value: Array) -> Array:
 
 def _fill(matrix: Array, scale: Array) -> Array:
     """Give dropped directions a diagonal entry of the kept ones, which lies within their spectrum."""
-    # The last direction is the strongest, so it is kept if any is.
+    # Dropped directions come first, so the last is kept if any is.
     return jnp.where(jnp.diag(scale == 0), matrix[-1, -1], matrix)

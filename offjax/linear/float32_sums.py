@@ -1,8 +1,8 @@
 """Moments without float64 hardware, by exact products of slices (Ozaki et al., 2012).
 
 Float32 keeps seven digits of a sum, and trained features need twelve. But products of small integers add
-up with no error at all. So each column is cut into three slices of integers, and the slices' products
-are gathered in a pair of floats. The result is the moments of features that were rounded at about 2^-24
+up with no error at all. So each column is cut into four slices of integers, and the slices' products
+are gathered in a pair of floats. The result is the moments of features that were rounded at about 2^-32
 of their peak among neighbouring rows. Rounding features is harmless, where rounding their sums is not.
 """
 

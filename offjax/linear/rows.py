@@ -63,6 +63,7 @@ def diagnose_rows(
     Both residuals are 0 under Bellman completeness if the rows hold *expected* next features and rewards.
     Drawn ones add their noise.
 
+    >>> from offjax import moments
     >>> rows = [[1.0, 0.0]] * 3 + [[0.0, 1.0]], [[1.0, 0.0]] * 4, [0.0] * 4
     >>> diagnose_rows(moments(*rows), *rows, ridge=0).leverage.item()
     2.0

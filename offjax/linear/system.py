@@ -34,7 +34,7 @@ WHITENING_TOLERANCE = 1e-8
 
 
 class Basis(NamedTuple):
-    """Directions in which C + ridge I is diagonal, from the weakest to the strongest."""
+    """Directions in which C + ridge I is diagonal. Any that are dropped come first."""
 
     vectors: Float64[Array, "d d"]
     spectrum: Float64[Array, " d"]  # that diagonal
@@ -94,8 +94,11 @@ def _follow_slope(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -
 def at_ridges(solve: Callable[[System, Array], Any], m: Moments, gamma: Array, ridge: Array) -> Any:
     """`solve(system, ridges)`, whose results lead with the ridge, for a scalar or a 1-D ridge."""
 
+    # Out here, XLA computes it once for all the kernels that one program calls on these moments.
+    shared = eigen_system(m, gamma, alone=False)
+
     def in_basis(ridges: Array, alone: Array | bool) -> Any:
-        return solve(eigen_system(m, gamma, ridges[0], alone), ridges)
+        return solve(_either(alone, lambda: eigen_system(m, gamma, ridges[0]), lambda: shared), ridges)
 
     found = in_passes(in_basis, m, jnp.atleast_1d(ridge))
     return found if ridge.ndim else jax.tree.map(lambda leaf: leaf[0], found)
@@ -138,17 +141,26 @@ def eigen_system(m: Moments, gamma: Array, ridge: Array | float = 0.0, alone: Ar
     # Any fixed basis gives the same theta, and eigh has no gradient at repeated eigenvalues.
     fixed, ridge = jax.lax.stop_gradient((cov, jnp.asarray(ridge, float)))
 
-    def eigenbasis() -> Basis:
-        basis = decompose(fixed, ridge, alone)
-        vectors = when((~basis.kept & ~basis.dead).any(), lambda: _least_norm(basis, fixed), basis.vectors)
-        return basis._replace(vectors=vectors)
-
-    if alone is True:
-        basis, whole = _triangular(fixed, ridge)
-        basis = when(~whole, eigenbasis, basis)
-    else:
-        basis = eigenbasis()
+    basis = _either(alone, lambda: _own_basis(fixed, ridge), lambda: _shared_basis(fixed))
     return System(basis, cov, basis.rotate(backup), reward @ basis.vectors, finite)
+
+
+def _either(flag: Array | bool, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """A `cond` that traces only one branch if the flag is known."""
+    if isinstance(flag, bool):
+        return if_true() if flag else if_false()
+    return jax.lax.cond(flag, if_true, if_false)
+
+
+def _shared_basis(cov: Array) -> Basis:
+    spectrum, vectors = in_turn(jnp.linalg.eigh)(cov)
+    everywhere = jnp.ones(len(cov), bool)
+    return Basis(vectors, jnp.maximum(spectrum, 0), jnp.zeros(()), kept=everywhere, dead=~everywhere)
+
+
+def _own_basis(cov: Array, ridge: Array) -> Basis:
+    basis, whole = _triangular(cov, ridge)
+    return when(~whole, lambda: _least_norm(decompose(cov, ridge), cov), basis)
 
 
 def _triangular(cov: Array, ridge: Array) -> tuple[Basis, Array]:
@@ -163,10 +175,9 @@ def _triangular(cov: Array, ridge: Array) -> tuple[Basis, Array]:
     return Basis(vectors, jnp.ones(d), ridge, jnp.ones(d, bool), jnp.zeros(d, bool)), whole
 
 
-def decompose(cov: Array, ridge: Array | float = 0.0, alone: Array | bool = True) -> Basis:
-    """By default, the span of a finite covariance, found in a way that no feature's units can change."""
-    ridge, d = jnp.where(alone, ridge, 0.0), len(cov)
-    diagonal = jnp.where(alone, jnp.diag(cov) + ridge, 1)
+def decompose(cov: Array, ridge: Array | float = 0.0) -> Basis:
+    """The span of a finite covariance plus a ridge, found in a way that no feature's units can change."""
+    diagonal, d = jnp.diag(cov) + ridge, len(cov)
     live = diagonal > 0
     per_unit = jax.lax.rsqrt(jnp.where(live, diagonal, 1))
     # Distinct negative eigenvalues keep dead features on their own axes, where no rounding can reach them.
@@ -175,9 +186,8 @@ def decompose(cov: Array, ridge: Array | float = 0.0, alone: Array | bool = True
     dead = jnp.arange(d) < jnp.sum(~live)
     vectors = jnp.where(dead[None], jnp.round(vectors), jnp.where(live[:, None], vectors, 0))
     spectrum = jnp.maximum(spectrum, ridge * per_unit.min() ** 2)
-    covered = jnp.logical_not(alone) | (ridge > RIDGE_TOLERANCE * jnp.trace(cov))
-    kept = covered | (spectrum > RANK_TOLERANCE * spectrum[-1])
-    return Basis(per_unit[:, None] * vectors, spectrum, ridge, kept, dead)
+    kept = (ridge > RIDGE_TOLERANCE * jnp.trace(cov)) | (spectrum > RANK_TOLERANCE * spectrum[-1])
+    return Basis(per_unit[:, None] * vectors, spectrum, jnp.asarray(ridge, float), kept, dead)
 
 
 def dropped_axes(vectors: Array, kept: Array) -> Array:
@@ -185,7 +195,7 @@ def dropped_axes(vectors: Array, kept: Array) -> Array:
     return jnp.where(kept[None], 0, in_turn(jnp.linalg.qr)(vectors)[0])
 
 
-def _least_norm(basis: Basis, cov: Array) -> Array:
+def _least_norm(basis: Basis, cov: Array) -> Basis:
     """Kept vectors made orthogonal to the dropped ones, so that theta is the limit of a vanishing ridge.
 
     This changes no value on the data, unless the dropped directions are only nearly unused or units are
@@ -195,7 +205,8 @@ def _least_norm(basis: Basis, cov: Array) -> Array:
     vectors = jnp.where(basis.kept[None], basis.vectors - axes @ (axes.T @ basis.vectors), basis.vectors)
     whitener = vectors * basis.scale(basis.ridge)[None]
     error = whitener.T @ (cov @ whitener + basis.ridge * whitener) - jnp.diag(basis.kept.astype(float))
-    return jnp.where((jnp.abs(error) < WHITENING_TOLERANCE).all(), vectors, basis.vectors)
+    harmless = (jnp.abs(error) < WHITENING_TOLERANCE).all()
+    return basis._replace(vectors=jnp.where(harmless, vectors, basis.vectors))
 
 
 def whiten(matrix: Array, scale: Array) -> Array:
