@@ -16,7 +16,7 @@ _MODULES = {
     ),
     "evaluation.evaluate": ("evaluate",),
     "data.log": ("Log", "read_log"),
-    "evaluation.verdict": ("Evaluation",),
+    "evaluation.result": ("Evaluation",),
     "evaluation.ranking": ("Ranking",),
     "estimators.fitted_q": ("load_q",),
     "study.run": ("TasksFailedError", "sweep"),

@@ -115,7 +115,10 @@ def infer_actions(logged: np.ndarray, rows: int, answers: np.ndarray | None = No
     flat = logged.reshape(len(logged), -1)
     if answers is not None and flat.shape[1] == 1 and answers[0].size > 1:
         return Listed(_owners_of_probabilities(np.unique(logged, axis=0), answers[0].size))
-    countable = len(logged) <= MAX_LEVELS and (len(logged) * MIN_REPEATS <= rows or _whole(logged))
+    few, repeated = len(logged) <= MAX_LEVELS, len(logged) * MIN_REPEATS <= rows
+    # Ids are ids however many there are: to take them for a number line would give a wrong value.
+    ids = flat.shape[1] == 1 and logged.dtype.kind != "f"
+    countable = ids or few + repeated + _whole(logged) >= 2
     if countable and (answers is None or _picks_levels(answers.reshape(len(answers), -1), flat)):
         return Listed(np.unique(logged, axis=0))
     low, high = (tuple(bound.astype(float).tolist()) for bound in (flat.min(0), flat.max(0)))

@@ -19,6 +19,8 @@ from offjax.spaces import Array
 # Calls on a few rows, to catch a function that tosses one fresh coin for a whole batch.
 REPEAT_CALLS = 12
 REPEAT_ROWS = 8
+FIRST_ROWS = 64
+PROBE_VALUES = 1 << 21
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -33,13 +35,8 @@ def _as_simulated(obs: Any, *action: Any) -> tuple[Any, ...]:
     return obs.reshape(len(obs), -1), *vectors
 
 
-# A function gets its batches in the first of these forms that it can take.
-_ADAPTERS: tuple[Callable[..., tuple[Any, ...]], ...] = (
-    lambda *batches: batches,
-    _as_jax,
-    _as_simulated,
-    lambda *batches: _as_jax(*_as_simulated(*batches)),
-)
+# A function gets its batches in the first of these shapes that it can take, in NumPy or else in JAX.
+_SHAPES: tuple[Callable[..., tuple[Any, ...]], ...] = (lambda *batches: batches, _as_simulated)
 
 
 class UserFunction:
@@ -58,17 +55,27 @@ class UserFunction:
     ) -> None:
         if not callable(function):
             raise InputError(f"{name}: expected a function, but got {described(function)}")
-        self.name, self.function, self.probe = name, function, probe
+        self.name, self.function = name, function
         self.takes_key = _takes_key(function)
         self._coded, failures = coded, []
-        for adapt in _ADAPTERS:
-            self._shown = lambda *batches, adapt=adapt: adapt(*shown(*batches))
-            try:
-                self.answers = self._on_host(jax.random.key(0), *probe)
-                return
-            except InputError as failure:
-                failures.append(failure)
+        for shape in _SHAPES:
+            for library in (_SHAPES[0], _as_jax):
+                self._shown = lambda *batches, shape=shape, library=library: library(*shape(*shown(*batches)))
+                try:
+                    self.probe, self.answers = self._tried(probe)
+                    return
+                except InputError as failure:
+                    failures.append(failure)
+                # JAX would clamp the index rather than raise.
+                if isinstance(failures[-1].__cause__, IndexError):
+                    break
         raise failures[0]
+
+    def _tried(self, probe: tuple[np.ndarray, ...]) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+        """A wide answer, such as probabilities of very many ids, is probed on fewer rows."""
+        width = self._on_host(jax.random.key(0), *(batch[:FIRST_ROWS] for batch in probe))[0].size
+        probe = tuple(batch[: max(FIRST_ROWS, PROBE_VALUES // max(width, 1))] for batch in probe)
+        return probe, self._on_host(jax.random.key(0), *probe)
 
     def __call__(self, key: jax.Array | None, *batches: Array) -> Array:
         if not any(isinstance(batch, jax.core.Tracer) for batch in batches):

@@ -32,6 +32,10 @@ def evaluate(
     starts: Annotated[
         Path | None, _option("FILE.npy", "Start observations, if not each episode's first.")
     ] = None,
+    method: Annotated[
+        str, _option("NAME", "Force doubly-robust, returns, table, corrected-model, model or linear.")
+    ] = "auto",
+    tolerance: Annotated[str, _option("ERROR", "The error that an ok may have, as in 0.02 or 2%.")] = "5%",
     features: Annotated[str, _option("SPEC", "auto, one-hot, fourier, a function or a run folder.")] = "auto",
     ridge: Annotated[float | None, _option("R", "Use this ridge rather than choose one.")] = None,
     column: reading.Column = None,
@@ -39,8 +43,9 @@ def evaluate(
     time_limit: reading.TimeLimit = None,
     layout: reading.Layout = "auto",
     bandit: reading.Bandit = False,
-    seed: Annotated[int, _option("N", "For the random features, held-out episodes and samplers.")] = 0,
+    seed: Annotated[int, _option("N", "For the fits, held-out episodes and samplers.")] = 0,
     save_q: Annotated[Path | None, _option("FILE.npz", "Save the fitted Q, for offjax.load_q.")] = None,
+    report: Annotated[Path | None, _option("FILE.html", "Write one page for a colleague.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
 ) -> None:
     """Estimate a policy's value from a log, and say whether to believe it."""
@@ -50,12 +55,16 @@ def evaluate(
         from offjax.data.log import scored_among
         from offjax.estimators.fitted_q import check_replaceable
         from offjax.evaluation import evaluate as evaluation
+        from offjax.evaluation import page
+        from offjax.store.files import absolute, write_atomically
         from offjax.store.spec import resolve_features, resolve_policy
 
         if save_q and len(policy) > 1:
             raise InputError("--save-q takes one policy")
         if save_q:
             check_replaceable(save_q)
+        if report:
+            page.check_replaceable(report)
         built_in = ("uniform", "logged", *scored_among(policy))
         policies = {spec: resolve_policy(spec, built_in) for spec in policy}
         found = evaluation.evaluate(
@@ -64,6 +73,8 @@ def evaluate(
             gamma,
             horizon=horizon,
             starts=starts and _load_starts(starts),
+            method=method,
+            tolerance=tolerance,
             features=resolve_features(features, evaluation.BUILT_IN_FEATURES),
             ridge=ridge,
             columns=reading.column_map(column),
@@ -72,7 +83,11 @@ def evaluate(
             layout=layout,
             bandit=bandit,
             seed=seed,
+            progress=lambda stage: print(f"{stage}...", flush=True),
         )
+        if report:
+            html = found.to_html(policy[0]) if isinstance(found, evaluation.Evaluation) else found.to_html()
+            write_atomically(absolute(report), html.encode())
         if save_q and isinstance(found, evaluation.Evaluation):
             found.q.save(save_q) if found.q else print(f"{save_q} was not written: the fit is unusable")
     print(json.dumps(found.to_dict(), indent=2) if as_json else f"{found.audit}\n\n{found}")

@@ -1,105 +1,85 @@
-"""Fitted action values, which can be called, saved and loaded."""
+"""Fitted action values as users get them: to be called, saved and loaded."""
 
 import dataclasses
 import os
 import tempfile
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax.serialization import to_state_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 
-from offjax.data.distinct import index_in
 from offjax.errors import InputError
+from offjax.estimators.coding import ActionCode, Scale
+from offjax.estimators.model.columns import Inputs, Outputs
+from offjax.estimators.model.ensemble import Ensemble
+from offjax.estimators.model.lookahead import Lookahead
+from offjax.estimators.q_functions import FourierFeatures, LinearQ, QFunction, TableQ
 from offjax.features.feature_map import Features
-from offjax.features.fourier import FourierMap, FourierParams
-from offjax.spaces import Box, Listed
+from offjax.features.fourier import FourierParams
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BATCH_ROWS = 1 << 14
+KINDS = ("table", "fourier", "own", "model")
+
+PathLike = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class TableQ:
-    """Q by look-up. It is NaN for a pair that the log never shows."""
+class FittedQ:
+    function: QFunction
+    offset: float = 0.0  # makes it agree with a value that another estimator gave
+    inputs: int = 0  # the numbers in an observation and an action together, if known
+    coded: Callable[[Any, Any], tuple[np.ndarray, np.ndarray]] = np.atleast_1d  # type: ignore[assignment]
 
-    states: np.ndarray
-    actions: np.ndarray
-    pairs: np.ndarray  # rows of (place in states, place in actions)
-    values: np.ndarray
-
-    def __call__(self, obs: Any, action: Any) -> np.ndarray:
-        obs, action = _batch(obs, action, self.states[0].size + self.actions[0].size)
-        found = index_in(
-            self.pairs, np.stack([index_in(self.states, obs), index_in(self.actions, action)], 1)
-        )
-        return np.where(found >= 0, self.values[found], np.nan)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        _save(path, "table", vars(self))
-
-
-@dataclasses.dataclass(frozen=True)
-class FourierFeatures:
-    """A fitted Fourier map with its linear terms. `levels` is None for continuous actions."""
-
-    params: FourierParams
-    levels: np.ndarray | None
-
-    @property
-    def inputs(self) -> int:
-        """The numbers in an observation and an action together."""
-        one_hot = 0 if self.levels is None else len(self.levels) + 1 - self.levels[0].size
-        return len(self.params.centre) - one_hot
-
-    def __call__(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        actions = Box(action[0].size) if self.levels is None else Listed(self.levels)
-        fourier = FourierMap(actions, obs[0].size, len(self.params.phases), linear=True)
-        return fourier.apply(self.params, obs, action)
-
-
-@dataclasses.dataclass(frozen=True)
-class LinearQ:
-    """Q(obs, action) = features(obs, action) @ theta."""
-
-    features: Features
-    theta: np.ndarray
-
-    def __call__(self, obs: Any, action: Any) -> np.ndarray:
-        inputs = self.features.inputs if isinstance(self.features, FourierFeatures) else None
-        obs, action = _batch(obs, action, inputs)
+    def __call__(self, obs: Any, action: Any, step: Any = 0) -> np.ndarray:
+        """`step` matters only where it is part of the state."""
+        obs, action = self.coded(obs, action)
+        if not len(obs) or len(obs) != len(action) or self.inputs not in (0, obs[0].size + action[0].size):
+            raise InputError(
+                f"Q takes observations and actions like the log's, not {obs.shape} and {action.shape}"
+            )
+        if not isinstance(self.function, LinearQ):
+            obs = obs.reshape(len(obs), -1)
+        step = np.broadcast_to(step, len(obs))
         parts = (slice(at, at + BATCH_ROWS) for at in range(0, len(obs), BATCH_ROWS))
-        rows = (np.asarray(self.features(obs[part], action[part])) for part in parts)
-        return np.concatenate([phi.reshape(len(phi), -1) @ self.theta for phi in rows])
+        return self.offset + np.concatenate([self.function(obs[at], action[at], step[at]) for at in parts])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """A feature function of your own is code, which is not saved: give it to `load_q` again."""
-        if isinstance(fourier := self.features, FourierFeatures):
-            _save(path, "fourier", fourier.params._asdict() | {"levels": fourier.levels, "theta": self.theta})
-        else:
-            _save(path, "own", {"theta": self.theta})
+        check_replaceable(path)
+        fields = _fields(self.function) | {"offset": self.offset, "inputs": self.inputs}
+        arrays = {name: array for name, array in flatten_dict(fields, sep="/").items() if array is not None}
+        with tempfile.TemporaryDirectory(dir=Path(path).parent) as scratch:
+            np.savez(partial := Path(scratch, "q.npz"), version=FORMAT_VERSION, **arrays)
+            partial.replace(path)
 
 
-FittedQ = TableQ | LinearQ
-
-
-def load_q(path: str | os.PathLike[str], features: Features | None = None) -> FittedQ:
+def load_q(path: PathLike, features: Features | None = None) -> FittedQ:
     """Read what `q.save` wrote."""
-    version, kind, arrays = _read(path)
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, but this offjax reads {FORMAT_VERSION}")
+    version, kind, fields = _read(path)
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, but this offjax reads up to {FORMAT_VERSION}")
+    offset, inputs = float(fields.pop("offset", 0)), int(fields.pop("inputs", 0))
+    function: QFunction
     if kind == "table":
-        return TableQ(**arrays)
-    theta = arrays.pop("theta")
-    if kind == "fourier":
-        levels = arrays.pop("levels", None)
-        return LinearQ(FourierFeatures(FourierParams(**arrays), levels), theta)
-    if features is None:
+        function = TableQ(**fields)
+    elif kind == "model":
+        function = _lookahead(fields["model"])
+    elif kind == "fourier":
+        params = FourierParams(*(fields[name] for name in FourierParams._fields))
+        function = LinearQ(FourierFeatures(params, fields.get("levels")), fields["theta"])
+    elif features is None:
         raise InputError(f"{path} was fitted on your own features; pass them as load_q(path, features)")
-    return LinearQ(features, theta)
+    else:
+        function = LinearQ(features, fields["theta"])
+    return FittedQ(function, offset, inputs)
 
 
-def check_replaceable(path: str | os.PathLike[str]) -> None:
+def check_replaceable(path: PathLike) -> None:
     """Only a saved Q may be overwritten by another."""
     if os.path.lexists(path):
         try:
@@ -108,30 +88,37 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
             raise InputError(f"{path} exists and is not a saved Q function; choose another name") from None
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[int, str, dict[str, Any]]:
+def _fields(function: QFunction) -> dict[str, Any]:
+    if isinstance(function, TableQ):
+        return {"kind": "table", **function._asdict()}
+    if not isinstance(function, LinearQ):
+        return {"kind": "model", "model": to_state_dict(function)}
+    if not isinstance(fourier := function.features, FourierFeatures):
+        return {"kind": "own", "theta": function.theta}
+    return {"kind": "fourier", "theta": function.theta, "levels": fourier.levels, **fourier.params._asdict()}
+
+
+def _lookahead(fields: dict[str, Any]) -> Lookahead:
+    def scaled(record: Any, fields: dict[str, Any], **others: Any) -> Any:
+        return record(**fields | {"scale": Scale(**fields["scale"])} | others)
+
+    stored, inputs = fields["ensemble"], fields["ensemble"]["inputs"]
+    ensemble = Ensemble(
+        Inputs(Scale(**inputs["obs"]), scaled(ActionCode, inputs["action"]), inputs["longest"]),
+        scaled(Outputs, stored["outputs"]),
+        list(stored["members"].values()),
+        stored["noise"],
+    )
+    return scaled(Lookahead, fields, ensemble=ensemble)
+
+
+def _read(path: PathLike) -> tuple[int, str, dict[str, Any]]:
     try:
         with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             version, kind = int(file["version"]), str(file["kind"])
             arrays = {name: file[name] for name in file if name not in ("version", "kind")}
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a saved Q function") from error
-    if not {"theta", "pairs"} & set(arrays):
+    if kind not in KINDS:
         raise InputError(f"{path} is not a saved Q function")
-    return version, kind, arrays
-
-
-def _save(path: str | os.PathLike[str], kind: str, arrays: dict[str, Any]) -> None:
-    check_replaceable(path)
-    present = {name: array for name, array in arrays.items() if array is not None}
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as scratch:
-        np.savez(partial := Path(scratch, "q.npz"), version=FORMAT_VERSION, kind=kind, **present)
-        partial.replace(path)
-
-
-def _batch(obs: Any, action: Any, inputs: int | None) -> tuple[np.ndarray, np.ndarray]:
-    obs, action = np.atleast_1d(obs, action)
-    if not len(obs) or len(obs) != len(action) or inputs not in (None, obs[0].size + action[0].size):
-        raise InputError(
-            f"Q takes batches of observations and actions like the log's, not {obs.shape} and {action.shape}"
-        )
-    return obs, action
+    return version, kind, unflatten_dict(arrays, sep="/")

@@ -2,9 +2,13 @@
 
 from typing import Protocol
 
-from offjax.estimators.problem import Estimate, Problem
-from offjax.estimators.selection import fit_linear
-from offjax.estimators.table import fit_table
+from offjax.estimators.doubly_robust import doubly_robust
+from offjax.estimators.estimate import Estimate
+from offjax.estimators.linear import linear
+from offjax.estimators.model.estimators import corrected_model, model
+from offjax.estimators.problem import Problem
+from offjax.estimators.returns import logged_returns
+from offjax.estimators.table import table
 from offjax.estimators.target import Target
 
 
@@ -13,5 +17,12 @@ class Estimator(Protocol):
         """None where it does not apply."""
 
 
-# The first that applies gives the value.
-ESTIMATORS: dict[str, Estimator] = {"table": fit_table, "linear": fit_linear}
+# From the fewest assumptions to the most. An estimate can refute those after it, but not those before.
+ESTIMATORS: dict[str, Estimator] = {
+    "doubly-robust": doubly_robust,
+    "returns": logged_returns,
+    "table": table,
+    "corrected-model": corrected_model,
+    "model": model,
+    "linear": linear,
+}

@@ -7,70 +7,64 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from offjax.estimators.problem import Problem
 from offjax.estimators.target import Target
-from offjax.estimators.weights import Sample
 from offjax.features.feature_map import Features
-from offjax.features.reducer import bootstrap_obs, expected_features, padded_batches, reduce_on_host
-from offjax.linear.estimators import fqi, lstd
+from offjax.features.reducer import (
+    bootstrap_obs,
+    expected_features,
+    logged_transitions,
+    padded_batches,
+    reduce_on_host,
+)
+from offjax.linear.estimators import Status, fqi, lstd
 from offjax.linear.moments import Moments
 
 
-class Solution(NamedTuple):
-    theta: np.ndarray  # (ridges, d)
-    status: np.ndarray
+class Sample(NamedTuple):
+    rows: np.ndarray
+    weight: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Regression:
-    problem: Problem
-    features: Features
     target: Target
+    features: Features
 
     def current(self, rows: np.ndarray) -> np.ndarray:
-        return self.features(self.problem.log.obs[rows], self.problem.log.action[rows])
+        log = self.target.problem.log
+        return self.features(log.obs[rows], log.action[rows])
 
     def following(self, rows: np.ndarray) -> np.ndarray:
         """Zero after a termination."""
-        picked = self.problem.transitions.at(rows)
+        picked = logged_transitions(self.target.problem.log).at(rows)
         expected = expected_features(self.features, bootstrap_obs(picked), self.target.following.at(rows))
         return ~picked.terminated[:, None] * expected
 
     def starting(self, rows: np.ndarray) -> np.ndarray:
-        return expected_features(self.features, self.problem.starts[rows], self.target.at_starts.at(rows))
-
-    def predict(
-        self, side: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, theta: np.ndarray
-    ) -> np.ndarray:
-        """`side(rows) @ theta.T`, a batch at a time."""
-        parts = [(side(part) @ theta.T)[real] for part, real in padded_batches(rows)]
-        return np.concatenate([np.zeros((0, *theta.shape[:-1])), *parts])
-
-    def start_features(self, subsets: np.ndarray, at_most: int | None = None) -> np.ndarray:
-        """The mean features of the starts, or of a sample of them, for each subset of the blocks."""
-        chosen = np.random.default_rng(self.problem.seed).permutation(len(self.problem.starts))[:at_most]
-        total, count = np.zeros(1), np.zeros(1)
-        for rows, real in padded_batches(chosen):
-            weights = np.stack([self.problem.start_weights(subset, rows) * real for subset in subsets])
-            total, count = total + weights @ self.starting(rows), count + weights.sum(1, keepdims=True)
-        return total / count
+        return expected_features(
+            self.features, self.target.problem.starts[rows], self.target.at_starts.at(rows)
+        )
 
     def moments(self, sample: Sample) -> Moments:
-        transitions, choices = self.problem.transitions, self.target.following
-        return reduce_on_host(self.features, transitions, choices, *sample, next_cov=False)
+        transitions = logged_transitions(self.target.problem.log)
+        return reduce_on_host(self.features, transitions, self.target.following, *sample, next_cov=False)
 
-    def solve(self, m: Moments, ridges: np.ndarray, shorter: int = 0) -> Solution:
-        """LSTD, or with a horizon one round of FQI for each of its steps, less `shorter`."""
-        gamma, horizon = self.problem.gamma, self.problem.horizon
+    def solve(self, m: Moments, ridge: float) -> tuple[np.ndarray, Status]:
+        """LSTD, or with a horizon one round of FQI for each of its steps."""
+        gamma, horizon = self.target.problem.gamma, self.target.problem.horizon
         with jax.enable_x64(True):
-            fit = fqi(m, gamma, ridges, max(horizon - shorter, 1)) if horizon else lstd(m, gamma, ridges)
-        return Solution(np.asarray(fit.theta) * (horizon != shorter), np.asarray(fit.status))
+            fit = fqi(m, gamma, ridge, horizon) if horizon else lstd(m, gamma, ridge)
+        return np.asarray(fit.theta), Status(int(fit.status))
 
-    def occupancy(self, m: Moments, start: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    def occupancy(self, m: Moments, start: np.ndarray, ridge: float) -> np.ndarray:
         """Coefficients u for which the estimate is the weighted mean of (phi @ u) * reward.
 
         They solve the transposed system. The weights that they give the rows are the fit's own picture of
         the target's path, and are negative where it extrapolates.
         """
         transposed: dict[str, Any] = {"cross": np.asarray(m.cross).T, "reward": start * float(m.count)}
-        return self.solve(dataclasses.replace(m, **transposed), ridges).theta
+        return self.solve(dataclasses.replace(m, **transposed), ridge)[0]
+
+
+def in_batches(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([function(part)[real] for part, real in padded_batches(rows)])

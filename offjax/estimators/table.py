@@ -1,182 +1,129 @@
-"""LSTD and FQI on one-hot features, whose moments are sparse counts.
-
-The actions are folded into the weights: a row counts for the target's probability over its pair's count.
-That leaves one unknown per state, however many actions there are.
-"""
+"""The value of the counted MDP, for logs whose states and actions recur."""
 
 import operator
-from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import bicgstab, spsolve
 
-from offjax.data.distinct import distinct, index_in, is_whole
-from offjax.data.log import Log
-from offjax.estimators.fitted_q import TableQ
-from offjax.estimators.problem import TOLERANCE, Estimate, Problem
+from offjax.estimators.cells import Cells, cells_of, is_countable, pair_probabilities
+from offjax.estimators.chain import Chain, Counts, accumulate, fold, state_values
+from offjax.estimators.clock import is_timed
+from offjax.estimators.estimate import (
+    MAX_GAPS,
+    Baseline,
+    Coverage,
+    Estimate,
+    Gap,
+    failed,
+    rare_outcomes,
+    stake,
+)
+from offjax.estimators.history import hidden_state
+from offjax.estimators.problem import Problem, once
+from offjax.estimators.q_functions import TableQ
 from offjax.estimators.target import Target
-from offjax.estimators.weights import discrete_log_ratio, path_mass
 
-SAMPLER_DRAWS = 1 << 21  # over all states
 # Gamma 1 is taken as a limit, so that paths that never end show as huge values.
 NEARLY_ONE = 1 - 1e-13
 ENDLESS_STEPS = 1e9
+ENDLESS = (
+    "The system is singular: some of the target's paths never end, so at gamma 1 their rewards have no sum. "
+    "Pass a horizon, or a gamma below 1."
+)
+HISTORY_ROWS = 200_000
 
 
-def has_discrete_states(log: Log) -> bool:
-    """Whether the observations are ids, or recur often enough to be counted."""
-    whole = is_whole(log.obs)
-    if whole and log.obs.shape[1] == 1:
-        return True
-    obs = log.obs[:: 1 + len(log.obs) // 2_000_000]
-    return len(distinct(obs)) <= (max(len(obs) / 2, 256) if whole else len(obs) / 5)
+def table(problem: Problem, target: Target) -> Estimate | None:
+    return fit_table(target, None) if is_countable(target) else None
 
 
-class Counts(NamedTuple):
-    """Sums over the rows of each logged (state, action) pair."""
+@once
+def fit_table(target: Target, ridge: float | None) -> Estimate:
+    problem, timed = target.problem, is_timed(target.problem, target.discrete)
+    log, cells, wanted = problem.log, cells_of(problem, timed), pair_probabilities(target, timed)
+    state, gamma = cells.pairs[:, 0], min(problem.gamma, NEARLY_ONE)
+    description = f"a table of {len(cells.states):,} states{' with the step' if timed else ''}"
+    description += f" and {len(cells.actions):,} actions"
 
-    visits: np.ndarray
-    reward: np.ndarray
-    moves: sparse.csr_array  # to each next state
+    whole = _count(problem, cells, np.arange(len(log.reward)))
+    chain = fold(whole, state, wanted, gamma, ridge)
+    starts = np.bincount(cells.start, minlength=len(cells.states)) / len(cells.start)
+    occupancy = accumulate(chain.moves.T.tocsr(), starts, problem.horizon)
+    if problem.gamma == 1 and occupancy @ (chain.reward != 0) > ENDLESS_STEPS:
+        return failed(description, ENDLESS)
 
+    def solve(counts: Counts) -> tuple[np.ndarray, np.ndarray]:
+        """V and Q. A pair that these counts lack has its state's value."""
+        chain = fold(counts, state, wanted, gamma, ridge)
+        v = state_values(chain, problem.horizon)
+        later = v if problem.horizon is None else state_values(chain, problem.horizon - 1)
+        divisor = np.maximum(counts.visits + (ridge or 0) * counts.visits.sum(), 1e-300)
+        return v, np.where(
+            counts.visits > 0, (counts.reward + gamma * (counts.moves @ later)) / divisor, v[state]
+        )
 
-class Chain(NamedTuple):
-    """The target's Markov chain, renormalised over the logged actions."""
+    v, q = solve(whole)
+    values = problem.mean_over_starts(v[cells.start])
+    held_out = Baseline(v[state[cells.pair]], q[cells.pair], v[cells.following])
+    for block in range(len(values) - 1):
+        rows = np.flatnonzero(problem.block == block)
+        rest_v, rest_q = solve(Counts(*map(operator.sub, whole, _count(problem, cells, rows))))
+        others = (
+            cells.start if problem.given_starts is not None else cells.start[problem.episode_block != block]
+        )
+        values[1 + block] = rest_v[others].mean()
+        pair = cells.pair[rows]
+        held_out.v[rows], held_out.q[rows] = rest_v[state[pair]], rest_q[pair]
+        held_out.next_v[rows] = rest_v[cells.following[rows]]
 
-    moves: sparse.csr_array  # discounted
-    reward: np.ndarray
-    visits: np.ndarray
-    missing: np.ndarray  # the target's probability of an action that was never logged there
-
-    @property
-    def dead_ends(self) -> np.ndarray:
-        return self.missing > 1 - 1e-12
-
-
-def fit_table(problem: Problem, target: Target) -> Estimate | None:
-    log, gamma, ridge = problem.log, min(problem.gamma, NEARLY_ONE), problem.ridge or 0.0
-    countable = problem.features == "auto" and target.actions.levels is not None and has_discrete_states(log)
-    if not (countable or problem.features == "one-hot"):
-        return None
-    states = distinct(np.concatenate([log.obs, log.next_obs[~log.terminated], problem.starts]))
-    actions = distinct(log.action)
-    codes, pair = np.unique(
-        index_in(states, log.obs) * len(actions) + index_in(actions, log.action), return_inverse=True
-    )
-    pairs = np.stack(np.divmod(codes, len(actions)), 1)
-    start, following = index_in(states, problem.starts), index_in(states, log.next_obs)
-    if target.policy is None:
-        wanted = np.bincount(pair) / np.bincount(pairs[pair, 0])[pairs[:, 0]]
-    else:
-        wanted = _probabilities(target, states, actions, pairs)
-
-    def count(rows: np.ndarray) -> Counts:
-        on = rows[~log.terminated[rows]]
-        moves = sparse.csr_array((np.ones(len(on)), (pair[on], following[on])), (len(pairs), len(states)))
-        visits, reward = (np.bincount(pair[rows], w, len(pairs)) for w in (None, log.reward[rows]))
-        return Counts(visits, reward, moves)
-
-    whole = count(np.arange(len(pair)))
-    chain = _fold(whole, pairs[:, 0], wanted, gamma, ridge)
-    state_values = _values(chain, problem.horizon)
-    values = [state_values[start].mean()]
-    for block, subset in enumerate(problem.subsets[1:]):
-        rest = Counts(*map(operator.sub, whole, count(np.flatnonzero(problem.block == block))))
-        replicate = _values(_fold(rest, pairs[:, 0], wanted, gamma, ridge), problem.horizon)
-        values.append(np.average(replicate[start], weights=problem.start_weights(subset)))
-
-    def along_path(per_state: np.ndarray) -> float:
-        return float(_accumulate(chain.moves, per_state.astype(float), problem.horizon)[start].mean())
-
-    lost = along_path(chain.dead_ends)
-    skipped = along_path(chain.missing * ~chain.dead_ends) / max(along_path(~chain.dead_ends), 1e-300)
-    endless = problem.gamma == 1 and along_path(chain.reward != 0) > ENDLESS_STEPS
-    later = state_values if problem.horizon is None else _values(chain, problem.horizon - 1)
-    q = (whole.reward + problem.gamma * (whole.moves @ later)) / whole.visits
-    doubts: tuple[str, ...] = ()
-    if problem.horizon is None and not (target.policy is None or ridge or endless):
-        td = log.reward + problem.gamma * state_values[following] * ~log.terminated - q[pair]
-        mass = path_mass(problem, discrete_log_ratio(pairs[pair, 1], wanted[pair]))
-        doubts = _hidden_state(np.bincount(log.episode, mass * td), values[0])
+    weight = occupancy[state] * wanted * (q != 0 if problem.gamma == 1 else 1)
+    residuals = log.reward - (whole.reward / whole.visits)[cells.pair]
     return Estimate(
-        doubts=doubts,
-        method=f"a table of {len(states):,} states and {len(actions):,} actions",
-        values=np.array(values),
-        q=TableQ(states, actions, pairs, q),
-        final_values=state_values[following[log.last]],
-        uncovered=float(np.clip(lost + (1 - lost) * skipped, 0, 1)),
-        failure="The system is singular: some of the target's paths never end, so at gamma 1 their rewards "
-        "have no sum. Pass a horizon, or a gamma below 1."
-        if endless
-        else None,
+        description,
+        values,
+        q=TableQ(cells.states, cells.actions, cells.pairs, q, timed),
+        start_q=values[0],
+        rare_error=rare_outcomes(weight**2 @ (1 / whole.visits), weight.sum(), residuals),
+        coverage=_coverage(problem, cells, chain, starts, stake(v, q)),
+        exact=not ridge,
+        doubts=() if problem.one_step else _hidden_state(problem, cells, v),
+        baseline=lambda rows: Baseline(*(column[rows] for column in held_out)),
     )
 
 
-def _hidden_state(drifts: np.ndarray, value: float) -> tuple[str, ...]:
-    """If the observation is the whole state, TD errors along the target's path sum to nothing but noise."""
-    if abs(drifts.sum()) <= max(3 * np.linalg.norm(drifts), TOLERANCE / 2 * abs(value), 1e-9):
-        return ()
-    return (
-        f"Episodes that follow the target earn {drifts.sum():+.3g} beyond what the table predicts, so the "
-        "observation seems to hide part of the state, such as the step. Add it, or try --features fourier.",
-    )
+def _count(problem: Problem, cells: Cells, rows: np.ndarray) -> Counts:
+    log, shape = problem.log, (len(cells.pairs), len(cells.states))
+    on = rows[~log.terminated[rows]]
+    moves = sparse.csr_array((np.ones(len(on)), (cells.pair[on], cells.following[on])), shape)
+    visits, reward = (np.bincount(cells.pair[rows], part, shape[0]) for part in (None, log.reward[rows]))
+    return Counts(visits, reward, moves)
 
 
-def _probabilities(target: Target, states: np.ndarray, actions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    assert target.policy is not None
-    draws = max(16, SAMPLER_DRAWS // len(states))
-    choices = target.policy.along(jax.random.key(target.problem.seed), states, draws, thin=False)
-    state = np.arange(len(states)).repeat(choices.probabilities.shape[1])
-    action = index_in(actions, choices.actions.reshape(len(state), -1))
-    logged = action >= 0
-    entries = choices.probabilities.ravel()[logged], (state[logged], action[logged])
-    return sparse.csr_array(entries, (len(states), len(actions)))[pairs[:, 0], pairs[:, 1]]
+def _coverage(
+    problem: Problem, cells: Cells, chain: Chain, starts: np.ndarray, stakes: np.ndarray
+) -> Coverage:
+    """Follow the target until its first unlogged action."""
+    if not chain.missing.any():
+        return Coverage()
+    staying = sparse.diags_array(1 - chain.missing * chain.renormalised) @ chain.moves
+    leaving = np.maximum(accumulate(staying.T.tocsr(), starts, problem.horizon), 0) * chain.missing
+    worst = [place for place in np.argsort(-leaving)[:MAX_GAPS] if leaving[place] > 1e-9]
+    gaps = tuple(Gap(cells.obs[place], None, float(leaving[place])) for place in worst)
+    return Coverage(float(min(leaving.sum(), 1)), float(leaving @ stakes), gaps)
 
 
-def _fold(counts: Counts, state: np.ndarray, wanted: np.ndarray, gamma: float, ridge: float) -> Chain:
-    size = counts.moves.shape[1]
-    wanted = wanted * (counts.visits > 0)
-    covered, visits = np.bincount(state, wanted, size), np.bincount(state, counts.visits, size)
-    weight = wanted / np.maximum(covered[state] * counts.visits, 1e-300)
-    weight *= visits[state] / np.maximum(visits[state] + ridge * visits.sum(), 1)
-    fold = sparse.csr_array((weight, (state, np.arange(len(state)))), (size, len(state)))
-    return Chain(gamma * (fold @ counts.moves), fold @ counts.reward, visits, np.maximum(1 - covered, 0))
+def _hidden_state(problem: Problem, cells: Cells, v: np.ndarray) -> tuple[str, ...]:
+    """Within each pair, the reward and the next state's value must not depend on the row before."""
+    log = problem.log
+    rows = np.flatnonzero(log.step > 0)[:HISTORY_ROWS]
+    pair, before = cells.pair[rows], cells.pairs[cells.pair[rows - 1]]
+    outcomes = np.c_[log.reward[rows], v[cells.following[rows]] * ~log.terminated[rows]]
+    same_action = before[:, 1] == cells.pairs[pair, 1]
+    past = np.c_[log.reward[rows - 1], v[before[:, 0]], before[:, 1], same_action, log.step[rows]]
+    visits = np.maximum(np.bincount(pair), 1)
 
+    def within_pairs(columns: np.ndarray) -> np.ndarray:
+        centred = np.stack([one - (np.bincount(pair, one) / visits)[pair] for one in columns.T], 1)
+        return centred * (centred.std(0) > 1e-9 * abs(columns).max(0))
 
-def _values(chain: Chain, horizon: int | None) -> np.ndarray:
-    """A state that the log never continues from is worth the mean of the others, rather than nothing."""
-    known, share = ~chain.dead_ends, chain.visits * ~chain.dead_ends
-    share = share / max(share.sum(), 1)
-    if horizon is not None:
-        values = np.zeros(len(known))
-        for _ in range(horizon):
-            values, before = chain.reward + chain.moves @ values, values
-            values[~known] = share @ values
-            if (values == before).all():
-                break
-        return values
-    values, lost = (_accumulate(chain.moves, part, None) for part in (chain.reward, 1.0 * ~known))
-    return values + lost * (share @ values) / max(1 - share @ lost, 1e-9)
-
-
-def _accumulate(moves: sparse.csr_array, gain: np.ndarray, horizon: int | None) -> np.ndarray:
-    """The discounted sum of `gain` along the chain, from each state."""
-    total = np.zeros_like(gain)
-    if not gain.any():
-        return total
-    if horizon is not None:
-        for _ in range(horizon):
-            total = gain + moves @ total
-        return total
-    system = sparse.eye_array(len(gain), format="csr") - moves
-    # A chain that mixes fast fills in a factorisation, and one that mixes slowly stalls an iteration.
-    if len(gain) > 300:
-        with np.errstate(all="ignore"):
-            total, _ = bicgstab(
-                system, gain, np.cos(np.arange(len(gain))) * gain.std(), rtol=1e-13, maxiter=300
-            )
-        if abs(system @ total - gain).max() < 1e-10 * abs(gain).max():
-            return total
-    return np.atleast_1d(spsolve(system, gain))
+    return hidden_state(within_pairs(past), within_pairs(outcomes), outcomes.var(0)) if len(rows) else ()

@@ -1,9 +1,8 @@
 """`offjax.evaluate`: a policy's value from a log, and whether to believe it."""
 
-import dataclasses
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 import numpy as np
@@ -14,11 +13,15 @@ from offjax.data.log import Log, read_log, scored_among
 from offjax.data.readers.columns import ColumnMap
 from offjax.data.readers.formats import LogLike
 from offjax.errors import InputError, unknown
-from offjax.estimators.problem import Estimate, Problem
+from offjax.estimators.own import own_fit
+from offjax.estimators.problem import Problem
 from offjax.estimators.registry import ESTIMATORS
 from offjax.estimators.target import Target, target_of
+from offjax.evaluation.choice import OWN, Choice, choose
 from offjax.evaluation.ranking import Ranking, rank
-from offjax.evaluation.verdict import MAX_UNCOVERED, Evaluation, judge
+from offjax.evaluation.result import Evaluation
+from offjax.evaluation.summary import summarise
+from offjax.evaluation.tolerance import parse_tolerance
 from offjax.features.feature_map import Features
 from offjax.features.given import given_on
 from offjax.policy import PolicyLike
@@ -26,7 +29,7 @@ from offjax.policy import PolicyLike
 Policies = Mapping[str, PolicyLike] | list[PolicyLike] | tuple[PolicyLike, ...]
 
 BUILT_IN_FEATURES = ("auto", "one-hot", "fourier")
-MAX_HORIZON = 20_000
+MAX_RETURN_STEPS = 20_000
 MAX_FEATURES = 2048
 
 
@@ -41,6 +44,8 @@ def evaluate(  # type: ignore[misc]
     *,
     horizon: int | None = None,
     starts: Any = None,
+    method: str = "auto",
+    tolerance: float | str = "5%",
     features: Features | str = "auto",
     ridge: float | None = None,
     columns: ColumnMap | None = None,
@@ -49,11 +54,14 @@ def evaluate(  # type: ignore[misc]
     layout: Layout = "auto",
     bandit: bool = False,
     seed: int = 0,
+    progress: Callable[[str], None] = lambda stage: None,
 ) -> Evaluation | Ranking:
     """Estimate the discounted return of `policy` from `starts`, by default each episode's first observation.
 
     A policy maps a batch of observations to actions or to their probabilities, or is "uniform" or "logged".
     A dict or list of policies gives a `Ranking`. Time limits do not end the return; `horizon` does.
+    `method` forces an estimator, and `tolerance` is the error that an `ok` may have: a number, or a share
+    such as "5%". `progress` is called with the name of each slow stage.
     `features` is "one-hot", "fourier" or a function of (obs, action). `columns`, `ends`, `time_limit`,
     `layout` and `bandit` are those of `read_log`.
 
@@ -62,6 +70,8 @@ def evaluate(  # type: ignore[misc]
     2.0
     """
     _check(gamma, horizon, features, ridge, seed)
+    _check_method(method, features, ridge)
+    allowed = parse_tolerance(tolerance)
     if not isinstance(log, Log):
         log = read_log(
             log,
@@ -80,13 +90,23 @@ def evaluate(  # type: ignore[misc]
     if callable(features):
         features = _own_features(log, features)
     starts = None if starts is None else _starts(starts, log)
-    problem = Problem(log, float(gamma), horizon, starts, seed, features, ridge)
-    several = isinstance(policy, Mapping | list | tuple)
+    problem = Problem(log, float(gamma), horizon, starts, seed, progress)
     targets = {name: target_of(problem, one) for name, one in _named(policy).items()}
     # At these sizes BLAS threads gain nothing, and on a busy machine their waiting triples the time.
     with threadpool_limits(1, "blas"):
-        estimates = {name: _estimate(problem, target) for name, target in targets.items()}
-    return rank(problem, estimates) if several else judge(problem, *estimates.values())
+        choices = {name: _choose(target, method, features, ridge) for name, target in targets.items()}
+    if isinstance(policy, Mapping | list | tuple):
+        return rank(problem, choices, allowed)
+    return summarise(problem, choices["policy"], allowed)
+
+
+def _check_method(method: str, features: Features | str, ridge: float | None) -> None:
+    if method != "auto" and method not in ESTIMATORS:
+        raise unknown("method", str(method), ("auto", *ESTIMATORS))
+    if method not in ("auto", "linear", "table") and (features != "auto" or ridge is not None):
+        raise InputError(
+            f"features and ridge name a linear fit, so they cannot go with the method {method!r}"
+        )
 
 
 def _check(
@@ -94,8 +114,10 @@ def _check(
 ) -> None:
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must be between 0 and 1, but is {gamma}")
-    if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= MAX_HORIZON):
-        raise InputError(f"the horizon must be a whole number from 1 to {MAX_HORIZON}, but is {horizon}")
+    if horizon is not None and not (
+        isinstance(horizon, numbers.Integral) and 1 <= horizon <= MAX_RETURN_STEPS
+    ):
+        raise InputError(f"the horizon must be a whole number from 1 to {MAX_RETURN_STEPS}, but is {horizon}")
     if ridge is not None and not 0 <= ridge < np.inf:
         raise InputError(f"the ridge must be 0 or positive, but is {ridge}")
     if seed < 0:
@@ -112,13 +134,12 @@ def _own_features(log: Log, function: Features) -> Features:
 
 
 def _starts(starts: Any, log: Log) -> np.ndarray:
-    given, width = np.atleast_1d(starts), log.obs.shape[1]
-    fits = given.shape == log.obs_shape or (given.size and given[0].size == width)
-    if given.dtype.kind not in "biuf" or not fits or not np.isfinite(given).all():
-        raise InputError(
-            f"starts must be finite observations of shape {log.obs_shape}, but have shape {given.shape}"
-        )
-    given = given.reshape(-1, width)
+    try:
+        given = log.coded_obs(starts)
+    except InputError as error:
+        raise InputError(f"starts must be observations like the log's: {error}") from error
+    if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
+        raise InputError("starts must be observations like the log's, with finite numbers")
     same_type = given.astype(log.obs.dtype)
     return same_type if log.obs.dtype.kind == "f" or (same_type == given).all() else given
 
@@ -136,53 +157,15 @@ def _named(policies: PolicyLike | Policies) -> Mapping[str, PolicyLike]:
     return dict(zip(names, policies, strict=True))
 
 
-def _estimate(problem: Problem, target: Target) -> Estimate:
-    found = _first(problem, target)
-    if callable(problem.features) or problem.ridge:
-        found = _cross_checked(found, problem, target)
-    return _from_logged_returns(problem, found) if target.policy is None else found
-
-
-def _first(problem: Problem, target: Target) -> Estimate:
-    return next(filter(None, (estimator(problem, target) for estimator in ESTIMATORS.values())))
-
-
-def _cross_checked(own: Estimate, problem: Problem, target: Target) -> Estimate:
-    """A fit with poor features or too large a ridge solves its own equations, so only another exposes it."""
-    if own.failure or own.uncovered > MAX_UNCOVERED or not problem.allows(own.values[0]):
-        return own
-    check = _first(dataclasses.replace(problem, features="auto", ridge=None), target)
-    if check.failure or check.uncovered > MAX_UNCOVERED or not problem.allows(check.values[0]):
-        doubt = (
-            "The log's coverage is too poor for the built-in features to give a value, so this one is right "
-            "only if your features can express the true Q. Log episodes of the target to check it."
-        )
-        return dataclasses.replace(own, doubts=(*own.doubts, doubt))
-    gap = max(own.disagreement, check.disagreement, float(abs(own.values[0] - check.values[0])))
-    return dataclasses.replace(
-        own, disagreement=gap, uncovered=max(own.uncovered, check.uncovered), shifted=check.shifted
-    )
-
-
-def _from_logged_returns(problem: Problem, fit: Estimate) -> Estimate:
-    """The logged policy's returns were observed. The fit supplies only what follows a time limit."""
-    log, gamma = problem.log, problem.gamma
-    within = log.step < (problem.horizon or np.inf)
-    returns = np.bincount(log.episode, log.reward * gamma**log.step * within)
-    length = log.step[log.last] + 1
-    unseen = gamma**length * ~log.terminated[log.last]
-    if problem.horizon is not None:
-        unseen *= problem.discounted_steps(length) / problem.discounted_steps()
-    if unseen.any():
-        returns += unseen * np.clip(fit.final_values, *problem.bounds)
-    return dataclasses.replace(
-        fit,
-        method="the logged returns"
-        + (f", continued past time limits by {fit.method}" if unseen.any() else ""),
-        values=np.array(
-            [np.average(returns, weights=problem.start_weights(subset)) for subset in problem.subsets]
-        ),
-        uncovered=min(fit.uncovered, float(unseen.mean())),
-        disagreement=min(fit.disagreement, unseen.mean() * np.ptp(problem.bounds)) if unseen.any() else 0.0,
-        failure=fit.failure if unseen.any() else None,
-    )
+def _choose(target: Target, method: str, features: Features | str, ridge: float | None) -> Choice:
+    """Every estimator that applies is run, whichever gives the value, since the verdict needs them."""
+    problem = target.problem
+    found = {name: estimator(problem, target) for name, estimator in ESTIMATORS.items()}
+    estimates = {name: estimate for name, estimate in found.items() if estimate is not None}
+    if features != "auto" or ridge is not None:
+        method, estimates[OWN] = OWN, own_fit(target, features, ridge)
+    elif method == "auto" and target.policy is None:
+        method = "returns"
+    if method != "auto" and method not in estimates:
+        raise InputError(f"the method {method!r} does not apply here; those that do: {', '.join(estimates)}")
+    return choose(problem, estimates, None if method == "auto" else method)._replace(doubts=target.doubts)

@@ -78,3 +78,19 @@ def test_a_saved_q_replaces_only_a_saved_q(run, tmp_path, name):
     with pytest.raises(InputError, match="not a saved Q"):
         load_q("q.npz").save(name)
     assert (tmp_path / name).read_bytes() == before
+
+
+def test_the_report_keeps_names_as_text_and_replaces_only_a_report(run, tmp_path):
+    (tmp_path / "<b>.py").write_text("low = lambda obs: obs * 0\n")
+    for policies in (
+        "--policy mine.py:high",
+        "--policy '<b>.py:low' --policy mine.py:high --policy mine.py:unlogged",
+    ):
+        assert run(f"{policies} --tolerance 0.5 --report page.html").exit_code == 0
+    page = (tmp_path / "page.html").read_text()
+    assert "<b>" not in page
+    for words in ("&lt;b&gt;.py:low", "doubly-robust", "never logged at State = 0", "2,000 episodes"):
+        assert words in page
+    before = (tmp_path / "log.csv").read_text()
+    assert "not a report" in run("--policy uniform --report log.csv").stderr
+    assert (tmp_path / "log.csv").read_text() == before

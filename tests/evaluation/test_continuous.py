@@ -1,4 +1,4 @@
-"""The default fit on continuous observations, against Gymnasium and closed forms."""
+"""The learned models and linear fits on continuous observations, against Gymnasium and closed forms."""
 
 import functools
 import subprocess
@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from offjax import InputError, evaluate, load_q
-from offjax.estimators.weights import level_for, thin
 
 
 def lean(obs):
@@ -50,10 +49,17 @@ def test_half_target_data_is_ok_and_right(gamma, horizon):
     assert found.value == pytest.approx(mean_return(lean, gamma, horizon or np.inf), rel=0.04)
 
 
+def test_a_log_of_random_actions_gives_the_value_of_a_controller():
+    found = evaluate(cartpole(None, 24_000, 1), lean, 0.95)
+    assert "model" in found.method
+    assert found.value == pytest.approx(mean_return(lean, 0.95), rel=0.05)
+
+
 def test_a_path_that_leaves_the_log_is_not_ok():
     found = evaluate(cartpole(None, 12_000, 1), steady)
     assert found.verdict != "ok"
     assert "coverage" in " ".join(found.reasons)
+    assert "far from any logged row" in found.departures[0].where
 
 
 @functools.cache
@@ -87,8 +93,9 @@ def test_the_answer_does_not_depend_on_the_units():
     assert value == pytest.approx(evaluate(log, lambda x: -x / 4, 0.9).value, rel=1e-4)
 
 
-def test_a_reloaded_fit_is_identical_in_a_new_process(tmp_path):
-    q = evaluate(drift(), lambda x: -x / 4, 0.9).q
+@pytest.mark.parametrize("method", ["linear", "model"])
+def test_a_reloaded_fit_is_identical_in_a_new_process(tmp_path, method):
+    q = evaluate(drift(), lambda x: -x / 4, 0.9, method=method).q
     q.save(tmp_path / "q.npz")
     code = "import offjax, sys; print(offjax.load_q(sys.argv[1])([0.5, -1.0], [0.1, 0.2]).tolist())"
     printed = subprocess.run(
@@ -108,10 +115,23 @@ def test_a_fit_on_own_features_needs_them_to_load(tmp_path):
         load_q(tmp_path / "q.npz")
 
 
-def test_thinning_keeps_heavy_rows_and_the_total_weight():
-    weight = np.random.default_rng(0).exponential(size=500_000) ** 3
-    level = level_for(weight, 50_000)
-    sample = thin(weight, level, 0)
-    assert np.isin(np.flatnonzero(weight >= level), sample.rows).all()
-    assert len(sample.rows) == pytest.approx(50_000, rel=0.1)
-    assert sample.weight.sum() == pytest.approx(weight.sum(), rel=0.05)
+def test_every_method_can_be_forced_and_its_q_agrees_with_its_value():
+    truth = 0.9 ** np.arange(400) @ (5 - 0.0625 ** np.arange(400) * (1 - 0.25 / 0.9375) - 0.25 / 0.9375)
+    found = evaluate(drift(), lambda x: -x / 4, 0.9, method="doubly-robust")
+    assert list(found.estimates) == ["doubly-robust", "returns", "corrected-model", "model", "linear"]
+    assert [one.value for one in found.estimates.values()] == pytest.approx([truth] * 5, rel=0.015)
+    assert (found.method, found.value) == ("doubly-robust", found.estimates["doubly-robust"].value)
+    starts = drift()["obs"][::20]
+    assert found.q(starts, -starts / 4).mean() == pytest.approx(found.value, rel=1e-6)
+
+
+def test_a_policy_that_refuses_simulated_observations_still_has_a_value():
+    known = set(drift()["obs"]) | set(drift()["next_obs"])
+
+    def lookup(x):
+        assert known.issuperset(x)
+        return -x / 4
+
+    found = evaluate(drift(), lookup, 0.9)
+    assert "simulated observations" in found.estimates["model"].remark
+    assert found.value == pytest.approx(46.6, rel=0.015)

@@ -95,12 +95,25 @@ def test_many_tiny_episodes():
     assert np.ptp(found.interval) / 2 == pytest.approx(2.09 * 0.5 / n**0.5, rel=0.4)
 
 
-@pytest.mark.parametrize(("missing", "verdict"), [(0.01, "ok"), (0.2, "doubtful"), (0.7, "unusable")])
-def test_coverage_is_graded_by_the_share_of_the_path(missing, verdict):
+@pytest.mark.parametrize(("missing", "verdict"), [(0.002, "ok"), (0.01, "doubtful"), (0.2, "unusable")])
+def test_missing_coverage_adds_up_along_the_path(missing, verdict):
     log = log_of(*[(0, 0, 1, 0, "cut")] * 20)
     found = evaluate(log, lambda obs: np.tile([1 - missing, missing], (len(obs), 1)), 0.9)
-    assert (found.uncovered, found.verdict) == (pytest.approx(missing), verdict)
+    assert (found.uncovered, found.verdict) == (pytest.approx(missing / (1 - 0.9 * (1 - missing))), verdict)
     assert any("coverage" in reason for reason in found.reasons)
+    assert "never logged" in found.departures[0].where
+    if found.interval:
+        if_it_quits = (1 - missing) / (1 - 0.9 * (1 - missing))
+        assert found.interval[0] <= if_it_quits + 1e-9
+
+
+def test_a_one_hot_ridge_is_lstd_on_one_hot_features():
+    rows = (0, 0, 1, 1, ""), (1, 0, 2, 0, ""), (0, 1, 0, 0, ""), (0, 0, 1, 1, ""), (1, 1, 3, 0, "end")
+    log, options = log_of(*rows * 20), {"gamma": 0.9, "ridge": 0.05}
+    table = evaluate(log, "uniform", features="one-hot", **options)
+    dense = evaluate(log, "uniform", features=lambda obs, action: np.eye(4)[2 * obs + action], **options)
+    assert table.value == pytest.approx(dense.value)
+    assert table.q([0, 0], [0, 1]).mean() == pytest.approx(table.value)
 
 
 def test_a_state_never_continued_from_takes_the_rest_of_the_path():

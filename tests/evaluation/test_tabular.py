@@ -94,7 +94,9 @@ def test_a_ranking_has_paired_intervals():
     policies = {"unlogged": lambda obs: obs * 0 + 7, "plain": TABLE.__getitem__, "nudged": nudged.__getitem__}
     ranking = evaluate(log, policies, GAMMA)
     assert list(ranking.evaluations) == ["nudged", "plain", "unlogged"]
-    ((_, _, _, (low, high)),) = ranking.differences
+    (difference,) = ranking.differences
+    low, high = difference.interval
+    assert difference.verdict == "ok"
     assert 0 < low < (values(moves, reward, nudged) - values(moves, reward, TABLE))[0] < high
     assert high - low < np.ptp(ranking["plain"].interval) / 5
 
@@ -136,6 +138,12 @@ def test_the_policy_sees_raw_observations_and_may_change_them():
         ("uniform", {"gamma": 99}, "gamma"),
         ("uniform", {"horizon": 0}, "horizon"),
         ("uniform", {"starts": [[0, 1]]}, "starts"),
+        ("uniform", {"starts": [np.nan]}, "starts"),
+        ("uniform", {"method": "modle"}, "did you mean 'model'"),
+        ("uniform", {"method": "model"}, "those that do: .*table"),
+        ("uniform", {"method": "model", "ridge": 1}, "cannot go with"),
+        ("uniform", {"tolerance": "tight"}, "tolerance"),
+        ("uniform", {"tolerance": -1}, "tolerance"),
         ("uniform", {"features": "onehot"}, "did you mean 'one-hot'"),
         ("uniform", {"features": lambda obs, action: np.ones(3)}, "feature function"),
     ],
@@ -145,10 +153,62 @@ def test_bad_input_names_the_cause(policy, options, message):
         evaluate(random_log(0)[0], policy, **options)
 
 
-def test_an_observation_that_hides_the_step_is_doubted():
+def test_the_step_joins_the_state_where_episodes_end_by_the_clock():
     step = np.arange(4000) % 20
     log = {"obs": step * 0, "action": step * 0, "reward": 1.0 * (step > 9), "terminated": step == 19}
-    table, weighted = (evaluate(log, "uniform", GAMMA, features=kind) for kind in ("auto", "fourier"))
-    assert table.verdict == "doubtful"
-    assert "hide part of the state" in table.reasons[0]
-    assert weighted.value == pytest.approx((GAMMA ** np.arange(10, 20)).sum(), rel=0.03)
+    found = evaluate(log, "uniform", GAMMA)
+    assert (found.value, found.verdict) == (pytest.approx((GAMMA ** np.arange(10, 20)).sum()), "ok")
+    assert found.q([0, 0], [0, 0], step=[0, 19]) == pytest.approx([found.value, 1])
+    weighted = evaluate(log, "uniform", GAMMA, features="fourier")
+    assert weighted.value == pytest.approx(found.value, rel=0.03)
+
+
+def test_so_it_does_where_lengths_vary():
+    rng = np.random.default_rng(0)
+    length = rng.integers(10, 15, size=2000)
+    step = np.concatenate([np.arange(one) for one in length])
+    action = rng.integers(2, size=len(step))
+    log = {
+        "obs": step * 0,
+        "action": action,
+        "reward": action,
+        "terminated": step == length.repeat(length) - 1,
+    }
+    found = evaluate(log, lambda obs: obs + 1, GAMMA)
+    assert (found.value, found.verdict) == (pytest.approx(np.mean(1 - GAMMA**length) * 10, rel=0.01), "ok")
+
+
+def test_it_stays_out_where_ends_come_at_random():
+    log = random_log(0, episodes=2000)[0]
+    log["terminated"] = np.random.default_rng(0).random(20_000) < 0.05 * log["action"]
+    del log["episode"]
+    assert "step" not in evaluate(log, "uniform", GAMMA).estimates["table"].description
+
+
+def fatigue(episodes, steps):
+    """A message pays 1, or 0.2 just after another, and the observation is only the step."""
+    action = np.random.default_rng(0).integers(2, size=(episodes, steps))
+    reward, step = (
+        action * (1 - 0.8 * np.c_[np.zeros(episodes), action[:, :-1]]),
+        np.arange(action.size) % steps,
+    )
+    return {"obs": step, "action": action.ravel(), "reward": reward.ravel(), "terminated": step == steps - 1}
+
+
+def test_episodes_that_follow_the_target_see_through_hidden_state():
+    found = evaluate(fatigue(4000, 4), lambda obs: obs * 0 + 1, 1)
+    assert (found.value, found.verdict) == (pytest.approx(1.6, rel=0.01), "ok")
+    assert "hide part of the state" in found.estimates["table"].remark
+    assert found.q([0], [1]) == pytest.approx(found.value)
+
+
+def test_without_them_hidden_state_is_doubted():
+    found = evaluate(fatigue(1000, 20), lambda obs: obs * 0 + 1, 1)
+    assert found.verdict == "doubtful"
+    assert "hide part of the state" in " ".join(found.reasons)
+
+
+def test_a_sampler_that_tosses_one_coin_for_a_batch():
+    log, rng = random_log(0)[0], np.random.default_rng(0)
+    found = evaluate(log, lambda obs: np.full(len(obs), rng.integers(3)), GAMMA)
+    assert found.value == pytest.approx(evaluate(log, "uniform", GAMMA).value, rel=0.02)

@@ -1,0 +1,1 @@
+"""An ensemble of learned models of the log, and the target's value in them."""
