@@ -1,4 +1,4 @@
-"""Families of target policies, in NumPy alone so that a rival's environment can import them."""
+"""Families of target policies for the control tasks."""
 
 from collections.abc import Callable
 
@@ -91,24 +91,3 @@ def thermostat(rng: np.random.Generator) -> Controller:
 def queues(rng: np.random.Generator) -> Controller:
     priorities = rng.uniform(0.5, 2, 6)
     return lambda obs: (priorities * obs[:, :6]).argmax(1)
-
-
-FAMILIES = {
-    "cartpole": cartpole,
-    "gusty-cartpole": cartpole,
-    "soft-cartpole": soft_cartpole,
-    "pendulum": pendulum,
-    "regulator": regulator,
-    "mountain-car": mountain_car,
-    "acrobot": acrobot,
-    "boat": boat,
-    "inventory": inventory,
-    "slippery-grid": slippery_grid,
-    "hill-car": hill_car,
-    "thermostat": thermostat,
-    "queues": queues,
-}
-
-
-def controller(task: str, index: int) -> Controller:
-    return FAMILIES[task](np.random.default_rng([index, *task.encode()]))

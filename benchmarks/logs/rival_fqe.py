@@ -1,11 +1,13 @@
 """d3rlpy's FQE on one benchmark log. Run it with the Python of an environment that has d3rlpy.
 
-Prints a JSON list of [seconds of training, gradient steps, value at the starts].
+It reads the pickled policy from stdin, and prints a JSON list of
+[seconds of training, gradient steps, value at the starts].
 """
 
 import argparse
 import contextlib
 import json
+import pickle
 import sys
 import time
 from pathlib import Path
@@ -14,7 +16,6 @@ from types import SimpleNamespace
 import d3rlpy
 import numpy as np
 import torch
-from controllers import controller
 
 STEPS_PER_RECORD = 250
 
@@ -38,13 +39,12 @@ def train(args: argparse.Namespace) -> list[tuple[float, int, float]]:
     torch.set_num_threads(args.threads)
     d3rlpy.seed(0)
     rng, log = np.random.default_rng(0), dict(np.load(args.log))
-    task, index, _ = args.log.stem.split(".")
-    policy, discrete = controller(task, int(index)), log["action"].dtype.kind == "i"
+    policy, discrete = pickle.load(sys.stdin.buffer), log["action"].dtype.kind == "i"
     obs = log["obs"]
     if obs.ndim == 1:
         inputs, decode = np.eye(obs.max() + 1, dtype=np.float32)[obs], lambda x: x.argmax(1)
     else:
-        mean, spread = obs.mean(0), obs.std(0)
+        mean, spread = obs.mean(0), np.maximum(obs.std(0), 1e-9)
         inputs, decode = (obs - mean) / spread, lambda x: x * spread + mean
 
     def act(x: np.ndarray) -> np.ndarray:

@@ -14,13 +14,15 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
-from controllers import controller
-from tasks import LOGS, ROWS, make_log, rival_curve
+from families import FAMILIES, Case, as_a_user_has_it
+from rival_command import fqe_curve
 
 import offjax
 
-TARGET = controller("cartpole", 1)
+CASE, ROWS = Case("control", "cartpole", 1, "half"), FAMILIES["control"].rows
+TARGET = CASE.policy()
 FILES = ("log.npz", "log.h5", "minari", "log.parquet", "log.csv", "log.jsonl")
 
 
@@ -51,7 +53,7 @@ def write_log(source: Path, rows: int, path: Path) -> None:
     import pyarrow.parquet
 
     copies = rows // ROWS
-    log = {name: np.concatenate([v] * copies) for name, v in np.load(source).items() if name != "truth"}
+    log = {name: np.concatenate([v] * copies) for name, v in as_a_user_has_it(source).items()}
     for name in ("obs", "next_obs"):
         log[name][:, 0] += np.arange(copies, dtype=np.float32).repeat(ROWS) * 1e-6
     wide = {name: v for name, v in log.items() if v.ndim == 1}
@@ -113,22 +115,38 @@ def write_table(rows: int, path: Path, states: int = 5000, actions: int = 36, st
 
 
 def time_command(log: Path, scratch: Path, rival: str | None) -> None:
-    command = [sys.executable, "-m", "offjax", "evaluate", log, "--policy", f"{__file__}:TARGET", "--json"]
+    # Importing this file would load every simulator, so the command gets the policy alone.
+    (scratch / "policy.pickle").write_bytes(cloudpickle.dumps(TARGET))
+    (scratch / "policy.py").write_text(
+        f"import pickle\nact = pickle.load(open({str(scratch / 'policy.pickle')!r}, 'rb'))"
+    )
+    np.savez(plain := scratch / "log.npz", **as_a_user_has_it(log))
+    command = [
+        sys.executable,
+        "-m",
+        "offjax",
+        "evaluate",
+        plain,
+        "--policy",
+        f"{scratch}/policy.py:act",
+        "--json",
+    ]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}
     for state in ("cold", "compiled programs cached"):
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), sum(os.times()[:4])
         found = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
         print(
-            f"offjax evaluate, {state}: {time.perf_counter() - began:.1f} s:",
+            f"offjax evaluate, {state}: {time.perf_counter() - began:.1f} s",
+            f"({sum(os.times()[:4]) - cpu:.1f} s of CPU):",
             found["verdict"],
             found["value"],
         )
     print(f"true value: {np.load(log)['truth'][0]:.2f}")
     for threads in (1, 2) if rival else ():
         began = time.perf_counter()
-        training, steps, value = rival_curve(str(rival), log, "--stop-within=0.05", f"--threads={threads}")[
-            -1
-        ]
+        training, steps, value = fqe_curve(
+            str(rival), log, TARGET, "--stop-within=0.05", f"--threads={threads}"
+        )[-1]
         print(
             f"d3rlpy FQE, {threads} threads, until within 5% or 60 s: {time.perf_counter() - began:.1f} s "
             f"({training:.1f} s training, {steps:.0f} steps): {value:.2f}"
@@ -142,7 +160,7 @@ def main() -> None:
     parser.add_argument("--rival", metavar="PYTHON", help="also run d3rlpy's FQE with this interpreter")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    source = in_fresh_process(make_log, LOGS, "cartpole", 1, "half")
+    source = in_fresh_process(CASE.path)
     with tempfile.TemporaryDirectory() as scratch:
         time_command(source, Path(scratch), args.rival)
     for rows in args.rows:

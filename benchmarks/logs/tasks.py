@@ -1,30 +1,12 @@
-"""Simulators, their logs under four behaviours, and the true values of their controllers."""
+"""Control tasks, whose observation is the whole state and whose episodes are long."""
 
-import dataclasses
 import functools
-import json
-import subprocess
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+import controllers
 import numpy as np
-from controllers import Controller, controller
-
-GAMMA = 0.99
-ROWS = 100_000
-BEHAVIOURS = ("half", "noisy", "other", "random")
-LOGS = Path(tempfile.gettempdir()) / "offjax-benchmark-logs"
-Rng = np.random.Generator
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    reset: Callable[[Rng, int], np.ndarray]
-    step: Callable[[Rng, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
-    actions: int | tuple[int, float]  # a count, or the size and bound of a continuous action
-    time_limit: int
+from simulation import Rng, Task
 
 
 @functools.cache
@@ -129,112 +111,39 @@ def _queues(rng: Rng, obs: np.ndarray, action: np.ndarray) -> Any:
     return np.hstack([backlog, rates]), served.sum(1), backlog.max(1) > 2.5
 
 
+def _hanging(rng: Rng, n: int) -> np.ndarray:
+    return np.stack([*_angles(*rng.uniform(-0.1, 0.1, (2, n))), *rng.uniform(-0.1, 0.1, (2, n))], 1)
+
+
+def _at_any_angle(rng: Rng, n: int) -> np.ndarray:
+    return np.stack([*_angles(rng.uniform(-np.pi, np.pi, n)), rng.uniform(-1, 1, n)], 1)
+
+
+def _between(low: Any, high: Any) -> Callable[[Rng, int], np.ndarray]:
+    return lambda rng, n: rng.uniform(low, high, (n, len(low)))
+
+
+def _normal(deviation: float, size: int) -> Callable[[Rng, int], np.ndarray]:
+    return lambda rng, n: rng.normal(0, deviation, (n, size))
+
+
+GUSTS = [0, 0.05, 0, 0.15]
 TUNING = {
-    "cartpole": Task(_upright, _classic("CartPole-v1"), 2, 500),
-    "gusty-cartpole": Task(_upright, _classic("CartPole-v1", [0, 0.05, 0, 0.15]), 2, 200),
-    "soft-cartpole": Task(_upright, _classic("CartPole-v1"), 2, 200),
-    "pendulum": Task(
-        lambda rng, n: np.stack([*_angles(rng.uniform(-np.pi, np.pi, n)), rng.uniform(-1, 1, n)], 1),
-        _classic("Pendulum-v1"),
-        (1, 2.0),
-        200,
-    ),
-    "regulator": Task(lambda rng, n: rng.normal(0, 0.5, (n, 6)), _regulator, (3, 1.0), 100),
-    "mountain-car": Task(_in_the_valley, _classic("MountainCar-v0"), 3, 200),
-    "acrobot": Task(
-        lambda rng, n: np.stack(
-            [*_angles(*rng.uniform(-0.1, 0.1, (2, n))), *rng.uniform(-0.1, 0.1, (2, n))], 1
-        ),
-        _classic("Acrobot-v1"),
-        3,
-        500,
-    ),
-    "boat": Task(lambda rng, n: rng.uniform([-1, -1, 0, 0], [-0.8, 1, 0, 0], (n, 4)), _boat, (2, 1.0), 200),
-    "inventory": Task(lambda rng, n: rng.uniform([0, -1], [5, 1], (n, 2)), _inventory, 5, 100),
-    "slippery-grid": Task(lambda rng, n: np.zeros(n, int), _slippery_grid, 4, 100),
+    "cartpole": Task(_upright, _classic("CartPole-v1"), 2, 500, controllers.cartpole),
+    "gusty-cartpole": Task(_upright, _classic("CartPole-v1", GUSTS), 2, 200, controllers.cartpole),
+    "soft-cartpole": Task(_upright, _classic("CartPole-v1"), 2, 200, controllers.soft_cartpole),
+    "pendulum": Task(_at_any_angle, _classic("Pendulum-v1"), (1, 2.0), 200, controllers.pendulum),
+    "regulator": Task(_normal(0.5, 6), _regulator, (3, 1.0), 100, controllers.regulator),
+    "mountain-car": Task(_in_the_valley, _classic("MountainCar-v0"), 3, 200, controllers.mountain_car),
+    "acrobot": Task(_hanging, _classic("Acrobot-v1"), 3, 500, controllers.acrobot),
+    "boat": Task(_between([-1, -1, 0, 0], [-0.8, 1, 0, 0]), _boat, (2, 1.0), 200, controllers.boat),
+    "inventory": Task(_between([0, -1], [5, 1]), _inventory, 5, 100, controllers.inventory),
+    "slippery-grid": Task(lambda rng, n: np.zeros(n, int), _slippery_grid, 4, 100, controllers.slippery_grid),
 }
 HELD_OUT = {
-    "hill-car": Task(_in_the_valley, _classic("MountainCarContinuous-v0"), (1, 1.0), 300),
-    "thermostat": Task(lambda rng, n: rng.normal(0, 1, (n, 3)), _thermostat, 3, 200),
-    "queues": Task(lambda rng, n: rng.uniform(0, 1, (n, 12)), _queues, 6, 200),
+    "hill-car": Task(
+        _in_the_valley, _classic("MountainCarContinuous-v0"), (1, 1.0), 300, controllers.hill_car
+    ),
+    "thermostat": Task(_normal(1, 3), _thermostat, 3, 200, controllers.thermostat),
+    "queues": Task(_between([0] * 12, [1] * 12), _queues, 6, 200, controllers.queues),
 }
-TASKS = TUNING | HELD_OUT
-
-
-def _act(task: Task, policy: Controller, noise: float, rng: Rng, obs: np.ndarray) -> np.ndarray:
-    """Noise is the chance of a uniform action, or a Gaussian's width over the bound; 1 is uniform."""
-    chosen = policy(obs)
-    if isinstance(task.actions, int):
-        if chosen.ndim == 2:
-            chosen = (rng.random((len(obs), 1)) > chosen.cumsum(1)[:, :-1]).sum(1)
-        return np.where(rng.random(len(obs)) < noise, rng.integers(task.actions, size=len(obs)), chosen)
-    bound = task.actions[1]
-    if noise == 1:
-        return rng.uniform(-bound, bound, chosen.shape)
-    return np.clip(chosen + rng.normal(0, noise * bound, chosen.shape), -bound, bound)
-
-
-def collect(task: Task, policy: Controller, noise: float, rows: int, rng: Rng) -> dict[str, np.ndarray]:
-    """Whole episodes one after another, the last of them cut at `rows`."""
-    lanes, parts = 500, []
-    while sum(len(part[0]) for part in parts) < rows:
-        obs, alive, steps = task.reset(rng, lanes), np.ones(lanes, bool), []
-        while alive.any() and len(steps) < task.time_limit:
-            obs = obs.astype(np.float32) if obs.dtype.kind == "f" else obs
-            action = _act(task, policy, noise, rng, obs)
-            after, reward, ended = task.step(rng, obs, action)
-            cut = ~ended & (len(steps) + 1 == task.time_limit)
-            steps.append((alive, obs, action, reward, after.astype(obs.dtype), ended, cut))
-            alive = alive & ~ended
-            obs = np.where(alive.reshape(-1, *[1] * (obs.ndim - 1)), after, obs)
-        kept, *columns = (np.stack(column, 1) for column in zip(*steps, strict=True))
-        parts.append([column[kept] for column in columns])
-    names = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
-    log = {
-        name: np.concatenate(part)[:rows] for name, part in zip(names, zip(*parts, strict=True), strict=True)
-    }
-    log["truncated"][-1] = ~log["terminated"][-1]
-    return log
-
-
-def true_value(task: Task, policy: Controller, rng: Rng, lanes: int = 10_000) -> tuple[float, float]:
-    """The mean return with no time limit, and its standard error. The steps left out weigh under 0.1%."""
-    obs, alive, total = task.reset(rng, lanes), np.ones(lanes, bool), np.zeros(lanes)
-    for step in range(700):
-        after, reward, ended = task.step(rng, obs, _act(task, policy, 0, rng, obs))
-        total += GAMMA**step * np.where(alive, reward, 0)
-        alive &= ~ended
-        obs = np.where(alive.reshape(-1, *[1] * (obs.ndim - 1)), after, obs)
-        if not alive.any():
-            break
-    return total.mean(), total.std() / lanes**0.5
-
-
-def make_log(folder: Path, name: str, index: int, behaviour: str) -> Path:
-    """Write a log and its truth, unless they are there already."""
-    path = folder / f"{name}.{index}.{behaviour}.npz"
-    if not path.exists():
-        task, target = TASKS[name], controller(name, index)
-        rng = np.random.default_rng([index, *name.encode(), *behaviour.encode()])
-        sources = {
-            "half": [(target, 0), (target, 1)],
-            "noisy": [(target, 0.3)],
-            "other": [(controller(name, index + 1000), 0.1)],
-            "random": [(target, 1)],
-        }[behaviour]
-        parts = [collect(task, policy, noise, ROWS // len(sources), rng) for policy, noise in sources]
-        folder.mkdir(parents=True, exist_ok=True)
-        log = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
-        np.savez(path, truth=_truth(name, index), **log)
-    return path
-
-
-@functools.cache
-def _truth(name: str, index: int) -> tuple[float, float]:
-    return true_value(TASKS[name], controller(name, index), np.random.default_rng(index))
-
-
-def rival_curve(python: str, path: Path, *options: str) -> np.ndarray:
-    """Rows of seconds, steps and value."""
-    command = [python, str(Path(__file__).with_name("rival_fqe.py")), str(path), *options]
-    return np.array(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
