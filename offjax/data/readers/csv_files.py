@@ -37,7 +37,12 @@ def read_csv(path: Path, columns: ColumnMap, bandit: bool) -> RawColumns:
     # Numbers take a third of the memory of their text, so what looks plain is parsed as it is read.
     plain = mark == "." or (mark is None and header.delimiter != ";")
     kinds = {name: kind for name in text if plain and (kind := _plain_type(sample[name]))}
-    loaded = _read(path, header, text | kinds) or _read(path, header, text, strict=True)
+    fractions = {name: kind for name, kind in kinds.items() if kind == pa.float64()}
+    loaded = (
+        _read(path, header, text | kinds)
+        or _read(path, header, text | fractions)
+        or _read(path, header, text, strict=True)
+    )
     # Semicolons separate the cells where commas mark the decimals.
     if (
         mark is None
@@ -49,7 +54,6 @@ def read_csv(path: Path, columns: ColumnMap, bandit: bool) -> RawColumns:
     def load(name: str) -> pa.ChunkedArray:
         if name not in loaded:
             return _read(path, header, {name: pa.large_string()}, strict=True)[name]
-        pa.default_memory_pool().release_unused()
         return loaded.pop(name)
 
     return RawColumns(header.names, load, header.lines + 1, mark)

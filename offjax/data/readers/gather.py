@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from offjax.data.coding import Coding, Field, relabelled
 from offjax.data.readers.cells import Cells, to_cells, to_ids
@@ -47,6 +48,7 @@ def gather(raw: RawColumns, columns: ColumnMap, bandit: bool, targets: Sequence[
         table.refuse_if_faulty()
     if not len(table):
         raise InputError("the log has no rows")
+    pa.default_memory_pool().release_unused()  # or Arrow keeps the memory of the columns that were joined
     loader.mark_runs()
     if table.has("next_obs"):
         _match_next_obs(table)
