@@ -9,14 +9,14 @@ import numpy as np
 from offjax.data.distinct import index_in
 from offjax.estimators.cells import is_countable
 from offjax.estimators.coding import action_code, state_columns
-from offjax.estimators.estimate import Baseline, Coverage, Estimate, half_width, rare_outcomes, stake
+from offjax.estimators.estimate import Baseline, Coverage, Estimate, rare_outcomes, stake
 from offjax.estimators.importance import (
     Weights,
     importance_weights,
+    missing_share,
     occupancy,
     path_mass,
     step_means,
-    step_sums,
 )
 from offjax.estimators.markov_fit import markov_fit
 from offjax.estimators.problem import Problem
@@ -63,12 +63,7 @@ def tail_doubts(tail: float, fit: Estimate) -> tuple[str, ...]:
 
 
 def weight_coverage(problem: Problem, weights: Weights, at_stake: float) -> Coverage:
-    """A step's ratios average 1 if the logger takes all of the target's actions. The shortfall is missing."""
-    kept, reached = (step_sums(problem, weights, part) for part in (weights.after, weights.before))
-    shortfall = (path_mass(problem, weights)[:, :-1] * (1 - kept / np.maximum(reached, 1e-300))).sum(1)
-    if shortfall[0] <= 1.5 * half_width(shortfall) + 1e-9:
-        return Coverage()
-    missing = -float(np.expm1(-shortfall[0])) if weights.steps > 1 else float(shortfall[0])
+    missing = missing_share(problem, weights)
     return Coverage(missing, missing * at_stake)
 
 

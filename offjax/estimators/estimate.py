@@ -11,6 +11,7 @@ from offjax.estimators.q_functions import QFunction
 from offjax.linear.intervals import interval_from
 
 MAX_GAPS = 5
+BEYOND_CHANCE = 1.5  # times a 95% half-width, which chance passes about once in 200 times
 
 
 class Gap(NamedTuple):
@@ -43,7 +44,7 @@ class Estimate:
     description: str
     values: np.ndarray  # on each of the problem's subsets
     q: QFunction | None = None
-    start_q: float = math.nan  # the target's mean of that Q at the starts
+    start_q: Callable[[], float] | None = None  # the target's mean of that Q at the starts, which can be slow
     fit_error: float = 0.0  # a 95% bound on the error from the fit itself, rather than from sampling
     rare_error: float = 0.0  # see `rare_outcomes`
     coverage: Coverage = dataclasses.field(default_factory=Coverage)

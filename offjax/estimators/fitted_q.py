@@ -1,6 +1,7 @@
 """Fitted action values as users get them: to be called, saved and loaded."""
 
 import dataclasses
+import functools
 import os
 import tempfile
 import zipfile
@@ -17,12 +18,11 @@ from offjax.estimators.coding import ActionCode, Scale
 from offjax.estimators.model.columns import Inputs, Outputs
 from offjax.estimators.model.ensemble import Ensemble
 from offjax.estimators.model.lookahead import Lookahead
-from offjax.estimators.q_functions import FourierFeatures, LinearQ, QFunction, TableQ
+from offjax.estimators.q_functions import FourierFeatures, LinearQ, QFunction, TableQ, q_values
 from offjax.features.feature_map import Features
 from offjax.features.fourier import FourierParams
 
 FORMAT_VERSION = 2
-BATCH_ROWS = 1 << 14
 KINDS = ("table", "fourier", "own", "model")
 
 PathLike = str | os.PathLike[str]
@@ -31,9 +31,15 @@ PathLike = str | os.PathLike[str]
 @dataclasses.dataclass(frozen=True)
 class FittedQ:
     function: QFunction
-    offset: float = 0.0  # makes it agree with a value that another estimator gave
+    # The offset makes Q agree with the value. It is the difference of these two, and is found on first use.
+    value: float = 0.0
+    start_q: Callable[[], float] = float
     inputs: int = 0  # the numbers in an observation and an action together, if known
     coded: Callable[[Any, Any], tuple[np.ndarray, np.ndarray]] = np.atleast_1d  # type: ignore[assignment]
+
+    @functools.cached_property
+    def offset(self) -> float:
+        return self.value - self.start_q()
 
     def __call__(self, obs: Any, action: Any, step: Any = 0) -> np.ndarray:
         """`step` matters only where it is part of the state."""
@@ -44,9 +50,7 @@ class FittedQ:
             )
         if not isinstance(self.function, LinearQ):
             obs = obs.reshape(len(obs), -1)
-        step = np.broadcast_to(step, len(obs))
-        parts = (slice(at, at + BATCH_ROWS) for at in range(0, len(obs), BATCH_ROWS))
-        return self.offset + np.concatenate([self.function(obs[at], action[at], step[at]) for at in parts])
+        return self.offset + q_values(self.function, obs, action, step)
 
     def save(self, path: PathLike) -> None:
         """A feature function of your own is code, which is not saved: give it to `load_q` again."""
@@ -76,7 +80,7 @@ def load_q(path: PathLike, features: Features | None = None) -> FittedQ:
         raise InputError(f"{path} was fitted on your own features; pass them as load_q(path, features)")
     else:
         function = LinearQ(features, fields["theta"])
-    return FittedQ(function, offset, inputs)
+    return FittedQ(function, value=offset, inputs=inputs)
 
 
 def check_replaceable(path: PathLike) -> None:

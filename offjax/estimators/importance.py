@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from offjax.data.distinct import index_in, row_ids
 from offjax.estimators.cells import cells_of, is_countable, pair_probabilities
 from offjax.estimators.clock import is_timed
 from offjax.estimators.coding import action_code, state_columns
+from offjax.estimators.estimate import BEYOND_CHANCE, half_width
 from offjax.estimators.problem import Problem, once
 from offjax.estimators.target import Target
 from offjax.estimators.trees import class_probabilities
@@ -56,7 +56,11 @@ def importance_weights(target: Target) -> Weights | None:
     share = 0.0 if logged else _share_of_target(after[np.append(np.diff(log.episode[rows]) != 0, True)])
     before, after = (_weight(logs, share) for logs in (after - log_ratio[rows], after))
     source = "the logged propensities" if logged else "a fitted logger"
-    return _within_reach(problem, Weights(rows, before, after * possible, 0, source))
+    weights = _within_reach(problem, Weights(rows, before, after * possible, 0, source))
+    # A continuous action that is never matched exactly may still be well covered, so weights cannot judge it.
+    if weights and not target.discrete and missing_share(problem, weights):
+        return None
+    return weights
 
 
 def step_means(problem: Problem, weights: Weights, values: np.ndarray) -> np.ndarray:
@@ -76,6 +80,16 @@ def path_mass(problem: Problem, weights: Weights) -> np.ndarray:
     going_on = problem.gamma * step_means(problem, weights, ~problem.log.terminated[weights.rows])
     going_on[:, np.arange(1, weights.steps + 1) == problem.horizon] = 0
     return np.c_[np.ones(len(going_on)), going_on.cumprod(1)]
+
+
+def missing_share(problem: Problem, weights: Weights) -> float:
+    """A step's ratios average 1 if the logger takes all of the target's actions. The shortfall is missing."""
+    kept, reached = (step_sums(problem, weights, part) for part in (weights.after, weights.before))
+    shortfall = (path_mass(problem, weights)[:, :-1] * (1 - kept / np.maximum(reached, 1e-300))).sum(1)
+    if shortfall[0] <= BEYOND_CHANCE * half_width(shortfall) + 1e-9:
+        return 0.0
+    # Paths that have left cannot leave again.
+    return -float(np.expm1(-shortfall[0])) if weights.steps > 1 else float(shortfall[0])
 
 
 def occupancy(problem: Problem, weights: Weights) -> np.ndarray:
@@ -143,6 +157,8 @@ def _fitted_logger(target: Target, rows: np.ndarray) -> np.ndarray:
 
 def _share_of_target(log_ratios: np.ndarray) -> float:
     """The likeliest share of episodes that the target itself made, if the fitted logger made the rest."""
+    from scipy.optimize import minimize_scalar
+
     log_ratios = log_ratios[:: 1 + len(log_ratios) // 50_000]
     ratios = np.exp(np.clip(log_ratios, -MAX_LOG_WEIGHT, MAX_LOG_WEIGHT))
     best = minimize_scalar(

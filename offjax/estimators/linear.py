@@ -11,7 +11,7 @@ from offjax.estimators.clock import is_timed
 from offjax.estimators.estimate import Coverage, Estimate, failed, stake
 from offjax.estimators.model.estimators import simulate
 from offjax.estimators.problem import Problem, once
-from offjax.estimators.q_functions import FourierFeatures, LinearQ
+from offjax.estimators.q_functions import FourierFeatures, LinearQ, mean_at_starts
 from offjax.estimators.regression import Regression, Sample, in_batches
 from offjax.estimators.row_weights import path_weights, thinned
 from offjax.estimators.span import unspanned
@@ -31,6 +31,7 @@ RIDGES_FOR_ANY_SCALE = (1e-4, 1e-7, 0.0)
 MAX_ACTIONS = 256  # by default, since each takes a column
 FITTED_ROWS = 20_000
 PROBED_ROWS = 4_000
+MAX_STARTS = 16_384  # for the built-in features
 
 FAILURES = {
     Status.DIVERGED: "FQI diverged over the horizon. Try a larger ridge, or more of the target's own data.",
@@ -125,14 +126,15 @@ def _estimate(trial: Trial, sample: Sample, whole: Moments, starts: np.ndarray, 
 
     values, simulation = (starts * np.stack(thetas)).sum(1), simulate(target)
     coverage, extrapolation = _coverage(trial, sample, whole, starts[0], theta)
+    q = LinearQ(regression.features, theta)
     built_in = isinstance(regression.features, FourierFeatures)
     if built_in and simulation and simulation.near:
         coverage = max(coverage, simulation.plain.coverage, key=lambda one: one.uncovered)
     return Estimate(
         description,
         values,
-        q=LinearQ(regression.features, theta),
-        start_q=values[0],
+        q=q,
+        start_q=functools.partial(mean_at_starts, q, problem.starts, target.at_starts),
         # Whether a user's features extrapolate rightly is for the other estimators to confirm.
         fit_error=spread + extrapolation if built_in else 0.0,
         coverage=coverage,
@@ -162,18 +164,13 @@ def _coverage(
 
 def _start_features(regression: Regression) -> np.ndarray:
     """Their mean on each subset."""
-    problem = regression.target.problem
-
-    def sums(rows: np.ndarray, real: np.ndarray) -> np.ndarray:
-        own = problem.given_starts is None
-        weight = real * (
-            problem.subsets[:, problem.episode_block[rows]] if own else np.ones((len(problem.subsets), 1))
-        )
-        return weight @ np.c_[regression.starting(rows), np.ones(len(rows))]
-
-    total = functools.reduce(
-        np.add, (sums(*batch) for batch in padded_batches(np.arange(len(problem.starts))))
-    )
+    problem, total = regression.target.problem, np.zeros(1)
+    limit = MAX_STARTS if isinstance(regression.features, FourierFeatures) else None
+    for rows, real in padded_batches(problem.rng("starts").permutation(len(problem.starts))[:limit]):
+        counted = np.ones((len(problem.subsets), 1))
+        if problem.given_starts is None:
+            counted = problem.subsets[:, problem.episode_block[rows]]
+        total = total + (counted * real) @ np.c_[regression.starting(rows), np.ones(len(rows))]
     return total[:, :-1] / total[:, -1:]
 
 

@@ -9,7 +9,10 @@ from offjax.data.distinct import index_in
 from offjax.estimators.cells import with_step
 from offjax.features.feature_map import Features
 from offjax.features.fourier import FourierMap, FourierParams
+from offjax.policy import Choices
 from offjax.spaces import Box, Listed
+
+BATCH_ROWS = 1 << 14
 
 # (obs, action, step) -> Q
 QFunction = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -48,3 +51,14 @@ class LinearQ(NamedTuple):
 
     def __call__(self, obs: np.ndarray, action: np.ndarray, step: np.ndarray) -> np.ndarray:
         return np.asarray(self.features(obs, action)).reshape(len(obs), -1) @ self.theta
+
+
+def q_values(q: QFunction, obs: np.ndarray, action: np.ndarray, step: np.ndarray | int) -> np.ndarray:
+    steps = np.broadcast_to(step, len(obs))
+    parts = (slice(at, at + BATCH_ROWS) for at in range(0, len(obs), BATCH_ROWS))
+    return np.concatenate([q(obs[part], action[part], steps[part]) for part in parts])
+
+
+def mean_at_starts(q: QFunction, starts: np.ndarray, choices: Choices) -> float:
+    options = zip(choices.actions.swapaxes(0, 1), choices.probabilities.T, strict=True)
+    return float(sum(share @ q_values(q, starts, action, 0) for action, share in options) / len(starts))

@@ -36,6 +36,7 @@ def logger_returns(problem: Problem, fit: Estimate) -> Estimate:
         fit_error=tail * float(np.hypot(fit.fit_error, min(fit.noise, np.ptp(problem.bounds)))),
         coverage=Coverage(min(uncovered, tail), min(at_stake, tail * np.ptp(problem.bounds)), gaps),
         exact=True,
+        doubts=tail_doubts(tail, fit),
     )
 
 

@@ -1,5 +1,6 @@
 """The value of the counted MDP, for logs whose states and actions recur."""
 
+import functools
 import operator
 
 import numpy as np
@@ -82,7 +83,7 @@ def fit_table(target: Target, ridge: float | None) -> Estimate:
         description,
         values,
         q=TableQ(cells.states, cells.actions, cells.pairs, q, timed),
-        start_q=values[0],
+        start_q=functools.partial(float, values[0]),
         rare_error=rare_outcomes(weight**2 @ (1 / whole.visits), weight.sum(), residuals),
         coverage=_coverage(problem, cells, chain, starts, stake(v, q)),
         exact=not ridge,

@@ -5,12 +5,11 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from offjax.estimators.estimate import Estimate, half_width
+from offjax.estimators.estimate import BEYOND_CHANCE, Estimate, half_width
 from offjax.estimators.problem import Problem
 
 OWN = "own"  # the name of the fit on a user's features or ridge
 MAX_UNCOVERED = 0.5
-REFUTING = 1.5  # times a 95% half-width, which chance passes about once in 200 times
 
 
 class SecondOpinion(NamedTuple):
@@ -63,6 +62,10 @@ def choose(problem: Problem, estimates: dict[str, Estimate], forced: str | None)
     checked: dict[str, Estimate] = {}
     refuted_by = {}
     for name, estimate in estimates.items():
+        # What one estimator finds missing from the log is missing for those that assume more, too.
+        if name != OWN and not estimate.exact:
+            found = (one.coverage for one in (estimate, *checked.values()) if not one.exact)
+            estimate = dataclasses.replace(estimate, coverage=max(found, key=lambda one: one.uncovered))
         for other, earlier in checked.items():
             if not fault(problem, earlier) and not estimate.failure and _refutes(earlier, estimate):
                 refuted_by[name] = other
@@ -76,7 +79,9 @@ def choose(problem: Problem, estimates: dict[str, Estimate], forced: str | None)
 def _refutes(earlier: Estimate, later: Estimate) -> bool:
     """Both rest on the same episodes, so much of their noise cancels."""
     noise = max(half_width(earlier.values - later.values), earlier.rare_error)
-    allowed = REFUTING * math.hypot(noise, earlier.fit_error, later.fit_error) + earlier.coverage.at_stake
+    allowed = (
+        BEYOND_CHANCE * math.hypot(noise, earlier.fit_error, later.fit_error) + earlier.coverage.at_stake
+    )
     return abs(earlier.value - later.value) > allowed + later.coverage.at_stake + 1e-9 * abs(later.value)
 
 

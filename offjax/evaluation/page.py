@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import jinja2
-
 from offjax.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +24,8 @@ class Axis(NamedTuple):
 
 
 def render(evaluations: Mapping[str, "Evaluation"], differences: Sequence["Difference"] = ()) -> str:
+    import jinja2
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("offjax.evaluation", "."), autoescape=True, trim_blocks=True
     )

@@ -1,5 +1,7 @@
 """A choice of estimate and its verdict, put in the terms of the user's log."""
 
+import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -54,14 +56,18 @@ def _opinion(problem: Problem, choice: Choice, name: str) -> Opinion:
 
 def _fitted_q(log: Log, choice: Choice, value: float) -> FittedQ | None:
     """An estimator with no Q of its own borrows the first, shifted to agree with its value."""
-
-    def coded(obs: Any, action: Any) -> tuple[np.ndarray, np.ndarray]:
-        return log.coded_obs(obs), np.atleast_1d(log.coded_actions(action))
-
+    # Q needs the log's coding but not its rows, unless some of their columns are a target's answers.
+    rows = ("obs", "action", "reward", "next_obs", "terminated", "episode")
+    blank: dict[str, Any] = {name: getattr(log, name)[:1].copy() for name in rows} | {"propensity": None}
+    coded = functools.partial(_coded, log if log.targets else dataclasses.replace(log, **blank))
     for estimate in (choice.estimate, *choice.estimates.values()):
-        if estimate.q is not None and math.isfinite(estimate.start_q):
-            return FittedQ(estimate.q, value - estimate.start_q, log.obs[0].size + log.action[0].size, coded)
+        if estimate.q is not None and estimate.start_q is not None:
+            return FittedQ(estimate.q, value, estimate.start_q, log.obs[0].size + log.action[0].size, coded)
     return None
+
+
+def _coded(log: Log, obs: Any, action: Any) -> tuple[np.ndarray, np.ndarray]:
+    return log.coded_obs(obs), np.atleast_1d(log.coded_actions(action))
 
 
 def _where(log: Log, gap: Gap) -> str:

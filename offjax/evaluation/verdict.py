@@ -39,8 +39,8 @@ def judge(problem: Problem, choice: Choice, tolerance: Tolerance) -> Judgement:
             doubts.append(_unconfirmed(second))
     if doubts:
         return Judgement("doubtful", doubts, error, gap, allowed)
-    confirmed = f", and the estimate by {second.name} confirms it" if second else ""
-    reasons = [f"The log covers the target's path, the interval is within {tolerance}{confirmed}."]
+    confirmed = f" The estimate by {second.name} confirms it." if second else ""
+    reasons = [f"The log covers the target's path, and the interval is within {tolerance}.{confirmed}"]
     uncovered, at_stake, _ = estimate.coverage
     if uncovered >= NOTABLE_UNCOVERED:
         reasons.append(

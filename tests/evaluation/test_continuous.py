@@ -1,6 +1,7 @@
 """The learned models and linear fits on continuous observations, against Gymnasium and closed forms."""
 
 import functools
+import pickle
 import subprocess
 import sys
 
@@ -122,7 +123,9 @@ def test_every_method_can_be_forced_and_its_q_agrees_with_its_value():
     assert [one.value for one in found.estimates.values()] == pytest.approx([truth] * 5, rel=0.015)
     assert (found.method, found.value) == ("doubly-robust", found.estimates["doubly-robust"].value)
     starts = drift()["obs"][::20]
-    assert found.q(starts, -starts / 4).mean() == pytest.approx(found.value, rel=1e-6)
+    assert pickle.loads(pickle.dumps(found)).q(starts, -starts / 4).mean() == pytest.approx(
+        found.value, rel=1e-6
+    )
 
 
 def test_a_policy_that_refuses_simulated_observations_still_has_a_value():
@@ -135,3 +138,19 @@ def test_a_policy_that_refuses_simulated_observations_still_has_a_value():
     found = evaluate(drift(), lookup, 0.9)
     assert "simulated observations" in found.estimates["model"].remark
     assert found.value == pytest.approx(46.6, rel=0.015)
+
+
+def test_text_blanks_and_a_fixed_length_in_the_models():
+    rng, rows = np.random.default_rng(0), np.arange(12_000)
+    ward, action = rng.choice(["icu", "ward", "home"], 12_000), rng.choice(["fluids", "none"], 12_000)
+    log = {"obs_ward": ward, "obs_lab": np.where(rng.random(12_000) < 0.2, np.nan, rng.normal(size=12_000))}
+    log |= {
+        "action": action,
+        "reward": 1.0 + (action == "fluids") * (ward == "icu"),
+        "terminated": rows % 12 == 11,
+    }
+    found = evaluate(log, lambda obs: np.where(obs.obs_ward == "icu", "fluids", "none"), 1)
+    assert (found.value, found.verdict) == (pytest.approx(16, rel=0.02), "ok")
+    assert "model" in found.method
+    last = found.q({"obs_ward": ["icu"] * 2, "obs_lab": [0.0, np.nan]}, ["fluids", "none"], step=11)
+    assert last == pytest.approx([2, 1], abs=0.3)

@@ -42,6 +42,8 @@ class Outputs(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     scale: Scale  # of each number's change, then of the reward on going on, and on ending
+    blanks: np.ndarray  # rows of (the place of a number, the place of the flag that says it is missing)
+    fills: np.ndarray  # what each of those numbers then is
     length: int = 0  # at which every episode ends, if any
 
 
@@ -73,8 +75,19 @@ def outputs_of(problem: Problem, timed: bool) -> Outputs:
         -_limit(-seen),
         _limit(seen),
         Scale(*map(np.concatenate, zip(*map(scale_of, parts), strict=True))),
+        *_blanks(problem),
         (fixed_length(problem) or 0) if timed else 0,
     )
+
+
+def _blanks(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    places, fills, first = [], [], 0
+    for field in problem.log.obs_coding.fields:
+        if field.labels is None:
+            places += [(first + place, first + flag) for flag, place in enumerate(field.fills, field.size)]
+            fills += field.fills.values()
+        first += field.width
+    return np.array(places, int).reshape(-1, 2), np.array(fills)
 
 
 def _limit(seen: np.ndarray) -> np.ndarray:

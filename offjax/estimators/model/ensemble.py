@@ -62,6 +62,8 @@ class Ensemble(NamedTuple):
         after[:, outputs.numbers] = np.clip(moved, outputs.low, outputs.high)
         picked = (prediction.pattern.cumsum(1)[:, :-1] < rng.random((rows, 1))).sum(1)
         after[:, outputs.categories] = outputs.patterns[picked]
+        number, flag = outputs.blanks.T
+        after[:, number] = np.where(after[:, flag] > 0.5, outputs.fills, after[:, number])
         return after
 
 

@@ -1,6 +1,7 @@
 """The target's value in the learned models, as it is and corrected by their errors on real rows."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -18,12 +19,12 @@ from offjax.estimators.model.neighbours import Neighbours, neighbours, places_on
 from offjax.estimators.model.rollouts import NEGLIGIBLE_MASS, Paths, from_starts
 from offjax.estimators.model.training import fit_to_log, refine
 from offjax.estimators.problem import Problem, once
+from offjax.estimators.q_functions import mean_at_starts
 from offjax.estimators.target import Target
 
 MIN_ROWS = 500
 PLACES = 4096  # on the path, which are matched to real rows
 DRAWS = 3  # of the next observation at a real row
-MAX_STARTS = 2048  # at which Q is set to agree with the value
 ENSEMBLE = f"rollouts in {MEMBERS} learned models"
 ENDLESS = "The simulated paths do not end, so their rewards have no sum. Pass a horizon or a smaller gamma."
 
@@ -76,15 +77,11 @@ def _simulate(problem: Problem, target: Target) -> Simulation:
     def held_out_q(rows: np.ndarray, obs: np.ndarray, action: np.ndarray, step: np.ndarray) -> np.ndarray:
         return lookahead.q(held_out_member(problem, rows), obs, action, step, rng, DRAWS)
 
-    starts = rng.permutation(len(problem.starts))[:MAX_STARTS]
-    choices, first = target.at_starts.at(starts), np.zeros(len(starts), int)
-    options = zip(choices.actions.swapaxes(0, 1), choices.probabilities.T, strict=True)
     corrected = Estimate(
         f"{ENSEMBLE}, corrected on the nearest real rows",
         values + correction,
         q=lookahead,
-        start_q=sum(share @ lookahead(problem.starts[starts], action, first) for action, share in options)
-        / len(starts),
+        start_q=functools.partial(mean_at_starts, lookahead, problem.starts, target.at_starts),
         fit_error=2 * math.hypot(spread / MEMBERS**0.5, rollout_error),
         rare_error=rare_outcomes(near.weight @ near.weight, paths.steps, fitted.reward_residuals),
         coverage=path_coverage(lookahead, places, near),

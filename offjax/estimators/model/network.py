@@ -8,7 +8,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 WIDTH = 64
 # Every call has one shape, so that nothing is compiled again for another length of log.
@@ -87,8 +86,10 @@ def blend(first: Params, second: Params, part: float) -> Params:
     return jax.device_put(jax.tree.map(lambda a, b: a + part * (b - a), *jax.device_get((first, second))))
 
 
-def _optimiser() -> optax.GradientTransformation:
+def _optimiser() -> Any:
     """Muon fits dynamics several times more closely than Adam does in the same time."""
+    import optax
+
     return optax.contrib.muon(LEARNING_RATE, ns_steps=3, adam_learning_rate=LEARNING_RATE / 3)
 
 

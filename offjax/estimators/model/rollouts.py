@@ -66,8 +66,7 @@ def roll_out(
     """Lanes begin at their `first` steps. They are weighted by their chance of going on, and never end."""
     problem, rng, lanes = target.problem, target.problem.rng("rollouts"), np.arange(len(starts))
     assert target.policy is not None
-    expected = min(limit, 10 * (problem.log.step.max() + 1))
-    kept = max(MIN_KEPT_LANES, MAX_KEPT_VALUES // (expected * starts.shape[1]))
+    kept = len(starts)
     obs, key = starts, jax.random.key(problem.seed)
     observed, taken, masses, rewards = [starts[:kept]], [], [np.ones(len(lanes))], []
     for step in range(limit):
@@ -78,6 +77,9 @@ def roll_out(
         obs = ensemble.draw(obs, predicted, rng, len(lanes)).astype(starts.dtype)
         observed.append(obs[:kept].copy())
         taken.append(action[:kept].copy())
+        if len(observed) * observed[0].size > MAX_KEPT_VALUES and kept > MIN_KEPT_LANES:
+            kept //= 2
+            observed, taken = ([one[:kept].copy() for one in steps] for steps in (observed, taken))
         rewards.append(predicted.reward)
         masses.append(masses[-1] * problem.gamma * predicted.going_on * (first + step + 1 != problem.horizon))
         if masses[-1].mean() < NEGLIGIBLE_MASS / 10:

@@ -121,6 +121,8 @@ def _observed(problem: Problem, inputs: Inputs, outputs: Outputs, rows: np.ndarr
     after = log.next_obs[rows].astype(float)
     numbers = np.c_[(after - log.obs[rows])[:, outputs.numbers], log.reward[rows], log.reward[rows]]
     known = np.c_[np.tile(~ended[:, None], len(outputs.numbers) + 1), ended] & (outputs.scale.deviation > 0)
+    for number, flag in outputs.blanks:
+        known[:, :-2][:, outputs.numbers == number] &= after[:, [flag]] == 0
     pattern = index_in(outputs.patterns, after[:, outputs.categories]) if len(outputs.categories) else 0
     outcome = np.where(ended, len(outputs.patterns), np.maximum(pattern, 0)).astype(np.int32)
     x = inputs(log.obs[rows], log.action[rows], log.step[rows])
