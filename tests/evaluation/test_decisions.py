@@ -38,15 +38,21 @@ def test_a_stochastic_target_is_not_flattened():
     assert (found.value, found.verdict) == (pytest.approx(0.7, abs=0.01), "ok")
 
 
-@pytest.mark.parametrize(
-    ("edge", "uncovered", "verdict"), [(0.8, 0.21, "doubtful"), (-0.5, 0.69, "unusable")]
-)
-def test_a_logger_that_never_acts_so_in_a_region_is_not_ok(edge, uncovered, verdict):
+def acting_only_below(edge):
     rng = np.random.default_rng(0)
     obs = rng.normal(size=(6000, 12))
     action = (obs[:, 0] < edge) * rng.integers(2, size=6000)
-    found = evaluate(bandit(obs, action, 1 + action), always(1))
-    assert (found.uncovered, found.verdict) == (pytest.approx(uncovered, abs=0.04), verdict)
+    return bandit(obs, action, 1 + action)
+
+
+def test_a_logger_that_never_acts_so_in_a_region_is_not_ok():
+    found = evaluate(acting_only_below(0.8), always(1))
+    assert (found.uncovered, found.verdict) == (pytest.approx(0.21, abs=0.04), "doubtful")
+
+
+def test_a_model_cannot_stand_in_where_the_weights_show_no_coverage():
+    found = evaluate(acting_only_below(-0.5), always(1))
+    assert (found.verdict, found.estimates["model"].value) == ("unusable", None)
 
 
 def test_logged_propensities_show_a_confounder_that_the_observation_lacks():
