@@ -23,20 +23,17 @@ VARIANTS = {"default": {}, "command buffers": COMMAND_BUFFERS, "fixed solver loo
 
 def fix_the_solver_loop(mjx: Any, locomotion: Any) -> None:
     """Newton's method keeps nothing but its iterate, so four solves of one iteration equal one of four."""
-    iterations, locomotion.SOLVER_ITERATIONS = locomotion.SOLVER_ITERATIONS, 1
+    import jax
 
-    def step(model: Any, data: Any) -> Any:
-        import jax
+    iterations, locomotion.SOLVER_ITERATIONS, solve = locomotion.SOLVER_ITERATIONS, 1, mjx.solve
 
-        def iterate(_: Any, data: Any) -> Any:
-            data = mjx.solve(model, data)
-            return data.replace(qacc_warmstart=data.qacc)
+    def iterate(model: Any, data: Any) -> Any:
+        data = solve(model, data)
+        return data.replace(qacc_warmstart=data.qacc)
 
-        for stage in (mjx.fwd_position, mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration):
-            data = stage(model, data)
-        return mjx.euler(model, jax.lax.fori_loop(0, iterations, iterate, data))
-
-    mjx.step = step
+    mjx.solve = lambda model, data: jax.lax.fori_loop(
+        0, iterations, lambda _, data: iterate(model, data), data
+    )
 
 
 def time_variant(task: str, variant: str, turn: str) -> None:

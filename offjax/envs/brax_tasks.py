@@ -13,6 +13,7 @@ from unittest import mock
 import jax
 
 from offjax.envs.contract import Env
+from offjax.envs.engines import lane_by_lane_on_a_cpu
 from offjax.envs.quiet import quietly
 from offjax.envs.registry import Physics
 from offjax.errors import InputError, unknown
@@ -48,6 +49,8 @@ def make(name: str, physics: Physics) -> Env:
         after = task.step(state, action)
         return after, after.obs, after.reward, after.done > 0
 
+    if backend in ("mjx", "generalized"):
+        reset, step = map(lane_by_lane_on_a_cpu, (reset, step))  # type: ignore[assignment]
     return Env(reset, step, Box(task.action_size), LIMIT, deterministic=True)
 
 

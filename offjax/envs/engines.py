@@ -11,6 +11,7 @@ import numpy as np
 from mujoco.rollout import Rollout
 
 from offjax.envs.quiet import quietly
+from offjax.linear.placement import on_cpu
 from offjax.machine import usable_cores
 
 
@@ -31,17 +32,44 @@ def mjx_engine(source: mujoco.MjModel, substeps: int) -> Engine:
         device = jax.local_devices()[0]
         model, blank = mjx.put_model(source, device), mjx.make_data(source, device)
 
+    def euler_step(model: Any, data: Any) -> Any:
+        data = mjx.make_constraint(model, _with_c_friction_axes(source, mjx.fwd_position(model, data)))
+        for stage in (mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration, mjx.solve, mjx.euler):
+            data = stage(model, data)
+        return data
+
+    step = euler_step if source.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER else mjx.step
+
     @jax.jit
     @jax.default_matmul_precision("highest")
     def advance(pose: Pose, action: jax.Array) -> Pose:
         def substep(_: Any, carry: tuple[Pose, jax.Array]) -> tuple[Pose, jax.Array]:
             pose, warm_start = carry
-            data = mjx.step(model, blank.replace(ctrl=action, qacc_warmstart=warm_start, **pose._asdict()))
+            data = step(model, blank.replace(ctrl=action, qacc_warmstart=warm_start, **pose._asdict()))
             return Pose(data.qpos, data.qvel), data.qacc_warmstart
 
         return jax.lax.fori_loop(0, substeps, substep, (pose, jnp.zeros_like(pose.qvel)))[0]
 
-    return advance
+    return lane_by_lane_on_a_cpu(advance)
+
+
+def lane_by_lane_on_a_cpu(physics: Callable[..., Any]) -> Callable[..., Any]:
+    """Two batched LAPACK calls at once deadlock on two cores (jaxlib 0.10), and a step has several."""
+    return jax.custom_batching.sequential_vmap(physics) if on_cpu() else physics
+
+
+def _with_c_friction_axes(source: mujoco.MjModel, data: Any) -> Any:
+    """The C engine lines a capsule's friction pyramid up with its axis, and MJX does not if it is upright.
+
+    Ant's legs often are, and without this a quarter of its steps differ.
+    """
+    contact = data._impl.contact
+    normal, axis = contact.frame[:, 0], data.geom_xmat[contact.geom[:, 1], :, 2]
+    along = axis - normal * jnp.sum(normal * axis, 1, keepdims=True)
+    length = jnp.linalg.norm(along, axis=1, keepdims=True)
+    capsule = jnp.asarray(source.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE.value)[contact.geom[:, 1]]
+    along = jnp.where(capsule[:, None] & (length > 1e-6), along / length, contact.frame[:, 1])
+    return data.tree_replace({"_impl.contact.frame": jnp.stack([normal, along, jnp.cross(normal, along)], 1)})
 
 
 def c_engine(model: mujoco.MjModel, substeps: int) -> Engine:

@@ -14,6 +14,7 @@ from offjax.envs.engines import Pose
 from offjax.envs.lanes import Stepper
 
 KEY = jax.random.key(0)
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 KEYS = jax.random.split(KEY, 2)
 LOCOMOTION = {
     "hopper": "Hopper-v4",
@@ -94,8 +95,9 @@ def test_the_c_engine_with_gymnasiums_integrator_is_gymnasium(name):
         expected, paid, ended, *_ = reference.step(action)
         _, obs, reward, terminated = step(KEY, pose, action)
         np.testing.assert_allclose(obs, expected, atol=1e-5)
-        # Ant-v4 reads its torso's position before the last substep is complete.
-        assert reward == pytest.approx(paid, abs=0.05 if name == "ant" else 1e-4)
+        if name == "ant":  # it reads its torso's position before the last substep is complete
+            paid += (reference.data.qpos[0] - reference.get_body_com("torso")[0]) / reference.dt
+        assert reward == pytest.approx(paid, abs=1e-4)
         assert terminated == ended
         if ended:
             ends, _ = ends + 1, reference.reset()
@@ -105,7 +107,10 @@ def test_the_c_engine_with_gymnasiums_integrator_is_gymnasium(name):
 @pytest.mark.parametrize("name", LOCOMOTION)
 def test_the_two_engines_agree_step_for_step(name):
     c, mjx = (Stepper(make_env(name, engine=engine)) for engine in ("c", "mjx"))
-    steps, keys = [jax.jit(simulator.step) for simulator in (c, mjx)], jax.random.split(KEY, (51, 16))
+    steps, keys = (
+        [jax.jit(simulator.step, compiler_options=QUICK_COMPILE) for simulator in (c, mjx)],
+        jax.random.split(KEY, (51, 16)),
+    )
     lanes, differences = c.start(keys[0]), []
     for own in keys[1:]:
         (after, ours), (_, theirs) = (
@@ -115,27 +120,21 @@ def test_the_two_engines_agree_step_for_step(name):
         assert (ours.terminated == theirs.terminated).all()
         lanes = after
     worst = np.abs(np.concatenate(differences)).max(1)
-    print(name, np.quantile(worst, [0.5, 0.9, 0.99, 1]))
     # A contact that begins within rounding of a substep's edge can fall on either side of it.
     assert np.quantile(worst, 0.9) < 1e-3
+    assert np.quantile(worst, 0.98) < 1e-2
 
 
 @pytest.mark.parametrize("name", [name for name in gymnax_tasks.NAMES if "MNIST" not in name])
 def test_a_gymnax_task_says_so_if_it_observes_the_clock(name):
     task, params = gymnax.make(name)
-    _, state = jax.eval_shape(task.reset_env, KEY, params)
-    action = jax.eval_shape(task.action_space(params).sample, KEY)
 
-    def next_obs(time, state, action):
-        return task.step_env(KEY, state.replace(time=time), action, params)[0]
+    def obs_at(time):
+        state = task.reset_env(KEY, params)[1].replace(time=time)
+        return task.step_env(KEY, state, task.action_space(params).sample(KEY), params)[0]
 
-    program = jax.jit(next_obs).lower(state.time, state, action).as_text()
-    # An argument that the result does not depend on is left out of the program.
-    uses_time = (
-        "%arg0" in program
-        and 0 in jax.jit(next_obs).lower(state.time, state, action)._lowering.compile_args["kept_var_idx"]
-    )
-    assert uses_time == make_env(f"gymnax:{name}").observes_clock
+    early, late = jax.jit(jax.vmap(obs_at), compiler_options=QUICK_COMPILE)(jnp.array([1, 3]))
+    assert (early != late).any() == make_env(f"gymnax:{name}").observes_clock
 
 
 def test_loading_the_simulators_prints_and_writes_nothing(tmp_path):

@@ -109,7 +109,6 @@ def test_each_added_device_shortens_the_busiest_ones_work(accelerated):
         )
         assert shares == sorted((task, seed) for task in config.tasks for seed in config.seeds)
         busiest.append(work.budget.sequential_steps)
-    print(busiest)
     assert busiest == sorted(set(busiest), reverse=True)
 
 
@@ -221,7 +220,6 @@ def test_memory_stays_within_what_the_dry_run_says(many_actions, tmp_path):
     process = start("sweep", path, "--out", tmp_path / "run")
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    print(usage.ru_maxrss * 1024, said.memory)
     assert said.memory / 4 < usage.ru_maxrss * 1024 < said.memory + said.results
 
 
