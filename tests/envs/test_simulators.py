@@ -130,7 +130,8 @@ def test_a_gymnax_task_says_so_if_it_observes_the_clock(name):
     task, params = gymnax.make(name)
 
     def obs_at(time):
-        state = task.reset_env(KEY, params)[1].replace(time=time)
+        state = task.reset_env(KEY, params)[1]
+        state = state.replace(time=state.time + time)
         return task.step_env(KEY, state, task.action_space(params).sample(KEY), params)[0]
 
     early, late = jax.jit(jax.vmap(obs_at), compiler_options=QUICK_COMPILE)(jnp.array([1, 3]))
