@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from timing import command_seconds, header, row
 
-COLD = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 THERMOSTAT = Path(__file__).parents[1] / "examples" / "thermostat.py"
 
 
 def sweep(label: str, config: str, out: Path, **settings: Any) -> None:
     pairs = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
     resumed = out.exists()
-    seconds, megabytes = command_seconds("-m", "offjax", "sweep", config, "--out", out, *pairs, **COLD)
+    # A folder's first run starts with nothing compiled, and its later ones find what that left.
+    cache = {"JAX_COMPILATION_CACHE_DIR": f"{out}-compiled"}
+    seconds, megabytes = command_seconds("-m", "offjax", "sweep", config, "--out", out, *pairs, **cache)
     stages = json.loads((out / "run.json").read_text())["seconds"]
     times = (", ".join(f"{stage} {spent}" for stage, spent in task.items()) for task in stages.values())
     row(label, seconds, round(megabytes), "" if resumed else "; ".join(times))
@@ -31,15 +32,16 @@ def start_up() -> None:
     row("importing the kernels after `jax`", min(float(subprocess.check_output(command)) for _ in range(3)))
 
 
-def main(gpu_presets: list[str]) -> None:
+def main(more_presets: list[str]) -> None:
     start_up()
-    header("command, with nothing compiled before", "s", "peak MB", "seconds by stage, summed over workers")
+    header("command", "s", "peak MB", "seconds by stage, summed over workers")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for preset in ("quick", *gpu_presets):
+        for preset in ("quick", *more_presets):
             sweep(f"`sweep {preset}`", preset, folder / preset)
         sweep("`sweep quick` again", "quick", folder / "quick")
-        sweep("with a new ridge and ratio", "quick", folder / "quick", ridges=[1e-6], ratios=[0.25])
+        sweep("with a new ridge", "quick", folder / "quick", ridges=[1e-6])
+        sweep("with another", "quick", folder / "quick", ridges=[1e-5])
         row("`report` of that", *command_seconds("-m", "offjax", "report", folder / "quick"), "")
 
         own = folder / "own.toml"

@@ -11,6 +11,7 @@ import numpy as np
 from offjax.features.reducer import RegressionRows
 from offjax.linear import float32_sums
 from offjax.linear.moments import Moments, moments
+from offjax.spaces import Array
 
 # Jobs whose features are in memory at once on an accelerator.
 JOBS_IN_FLIGHT = 16
@@ -182,7 +183,7 @@ def _compact(rows: RegressionRows, blocks: int) -> tuple[jax.Array, jax.Array]:
     return columns, jnp.where(rows.weight > 0, block * blocks + next_block, -1)
 
 
-def _spread_out(grams: np.ndarray) -> Moments:
+def _spread_out(grams: Array) -> Moments:
     blocks, width = len(grams), grams.shape[-1] // 2 - 1
     now, then, diagonal = np.s_[:width], np.s_[width:-2], np.eye(blocks)[:, :, None, None]
     tiles = (

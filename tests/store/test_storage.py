@@ -3,6 +3,7 @@ import threading
 import time
 
 import filelock
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
@@ -30,6 +31,13 @@ def test_packing_keeps_every_bit():
 def test_a_checkpoint_is_a_named_tree_that_orbax_alone_can_read(tmp_path):
     checkpoints.save_tree(epath.Path(tmp_path / "tree"), TREE)
     assert ocp.StandardCheckpointer().restore(tmp_path / "tree")["scaler"]["mean"].tolist() == [0, 1, 2]
+
+
+def test_a_simulators_whole_state_survives_a_checkpoint(tmp_path):
+    like = jax.eval_shape(offjax.make_env("brax:inverted_pendulum").reset, jax.random.key(0))
+    state = jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), like)
+    checkpoints.save_tree(path := epath.Path(tmp_path / "state"), state)
+    assert jax.tree.all(jax.tree.map(np.array_equal, checkpoints.load_tree(path, like), state))
 
 
 def test_a_failing_network_is_not_taken_for_damage(tmp_path, monkeypatch):
