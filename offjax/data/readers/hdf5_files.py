@@ -20,7 +20,9 @@ def read_hdf5(path: Path) -> RawColumns:
         if "num_episodes" in file and "rewards_0" in file:
             return _from_d3rlpy(path, file)
         root = file["data"] if isinstance(file.get("data"), h5py.Group) else file
-        episodes = in_number_order(name for name in root if re.fullmatch(r"\D*\d+", name))
+        links: list[bytes] = []
+        root.id.links.iterate(links.append)  # ten times as fast as iterating over the group
+        episodes = in_number_order(name.decode() for name in links if re.fullmatch(rb"\D*\d+", name))
         if episodes and isinstance(root[episodes[0]], h5py.Group):
             return _from_groups(path, root, episodes)
         names = _array_names(file)
