@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from offjax.estimators.cells import cells_of, has_discrete_states
 from offjax.estimators.coding import action_code, state_columns
+from offjax.estimators.counted import counted_log, has_discrete_states
 from offjax.estimators.problem import Problem, once
 from offjax.estimators.trees import class_probabilities
 
 MAX_ROWS = 4_000  # that end, and as many that do not
 MIN_EXPLAINED = 0.02  # of the variance in ends that the observation and action leave
-MIN_EPISODES = 10  # that end at steps where more were expected to go on
+MIN_ENDS = 10
 
 
 @once
 def is_timed(problem: Problem, discrete: bool) -> bool:
     """Whether the step tells more of which rows terminate than their observations and actions do."""
     log = problem.log
-    if problem.one_step or log.terminated.sum() < MIN_EPISODES:
+    if problem.one_step or log.terminated.sum() < MIN_ENDS:
         return False
     if discrete and has_discrete_states(problem):
-        pair, step = cells_of(problem, False).pair, log.step
+        pair, step = counted_log(problem, False).pair, log.step
         surprise = log.terminated - (np.bincount(pair, log.terminated) / np.bincount(pair))[pair]
     else:
         rng, code = problem.rng("clock"), action_code(problem, discrete)
@@ -41,4 +41,4 @@ def is_timed(problem: Problem, discrete: bool) -> bool:
 def fixed_length(problem: Problem) -> int | None:
     """The length at which every episode that gets so far terminates."""
     final = problem.log.terminated[problem.log.step == problem.log.step.max()]
-    return int(problem.log.step.max()) + 1 if len(final) >= MIN_EPISODES and final.all() else None
+    return int(problem.log.step.max()) + 1 if len(final) >= MIN_ENDS and final.all() else None

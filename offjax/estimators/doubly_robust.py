@@ -7,8 +7,8 @@ are normalised at each step (Thomas and Brunskill, 2016).
 import numpy as np
 
 from offjax.data.distinct import index_in
-from offjax.estimators.cells import is_countable
 from offjax.estimators.coding import action_code, state_columns
+from offjax.estimators.counted import is_countable
 from offjax.estimators.estimate import Baseline, Coverage, Estimate, rare_outcomes, stake
 from offjax.estimators.importance import (
     Weights,

@@ -35,7 +35,7 @@ class FittedQ:
     value: float = 0.0
     start_q: Callable[[], float] = float
     inputs: int = 0  # the numbers in an observation and an action together, if known
-    coded: Callable[[Any, Any], tuple[np.ndarray, np.ndarray]] = np.atleast_1d  # type: ignore[assignment]
+    coded: Callable[[Any, Any], tuple[np.ndarray, np.ndarray]] = np.atleast_1d
 
     @functools.cached_property
     def offset(self) -> float:

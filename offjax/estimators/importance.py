@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offjax.data.distinct import index_in, row_ids
-from offjax.estimators.cells import cells_of, is_countable, pair_probabilities
 from offjax.estimators.clock import is_timed
-from offjax.estimators.coding import action_code, state_columns
+from offjax.estimators.counted import counted_log, is_countable, pair_probabilities
 from offjax.estimators.estimate import BEYOND_CHANCE, half_width
+from offjax.estimators.logger import fitted_propensities
 from offjax.estimators.problem import Problem, once
 from offjax.estimators.target import Target
-from offjax.estimators.trees import class_probabilities
 
 MIN_FOLLOWERS = 20  # effective episodes at a step; fewer no longer stand for the target's paths
 MAX_TAIL = 0.5  # the discounted share of the target's path that may lie past the last such step
@@ -32,11 +30,9 @@ class Weights(NamedTuple):
 @once
 def importance_weights(target: Target) -> Weights | None:
     problem, policy, log = target.problem, target.policy, target.problem.log
-    if (
-        policy is None
-        or problem.given_starts is not None
-        or not (target.discrete or policy.kind != "sampler")
-    ):
+    if policy is None or problem.given_starts is not None:
+        return None
+    if policy.kind == "sampler" and not target.discrete:
         return None
     likelihood = _likelihood(target)
     strayed = _so_far(problem, likelihood == 0) - (likelihood == 0) > 0
@@ -45,17 +41,16 @@ def importance_weights(target: Target) -> Weights | None:
     # Equal weights are the best case, so where even they run out no logger need be fitted.
     if _within_reach(problem, Weights(rows, possible, possible, 0, "")) is None:
         return None
-    logged = log.propensity is not None and target.discrete
-    if log.propensity is not None and logged:
-        propensity = log.propensity[rows]
-    else:
-        propensity = _counted_logger(target, rows) if is_countable(target) else _fitted_logger(target, rows)
+    # For continuous actions a logged propensity is a density, which a deterministic target does not have.
+    logged = log.propensity if target.discrete else None
+    propensity = fitted_propensities(target, rows) if logged is None else logged[rows]
     log_ratio = np.zeros(len(likelihood))
     log_ratio[rows] = np.log(np.maximum(likelihood[rows] / propensity, 1e-300))
     after = _so_far(problem, log_ratio)[rows]
-    share = 0.0 if logged else _share_of_target(after[np.append(np.diff(log.episode[rows]) != 0, True)])
+    finals = after[np.append(np.diff(log.episode[rows]) != 0, True)]
+    share = _share_of_target(finals) if logged is None else 0.0
     before, after = (_weight(logs, share) for logs in (after - log_ratio[rows], after))
-    source = "the logged propensities" if logged else "a fitted logger"
+    source = "a fitted logger" if logged is None else "the logged propensities"
     weights = _within_reach(problem, Weights(rows, before, after * possible, 0, source))
     # A continuous action that is never matched exactly may still be well covered, so weights cannot judge it.
     if weights and not target.discrete and missing_share(problem, weights):
@@ -104,7 +99,8 @@ def _within_reach(problem: Problem, weights: Weights) -> Weights | None:
     steps = int(np.append(total**2 > (MIN_FOLLOWERS - 1e-6) * squares, False).argmin())
     if not steps:
         return None
-    kept = Weights(*(column[step < steps] for column in weights[:3]), steps, weights.source)  # type: ignore[call-arg]
+    early = step < steps
+    kept = Weights(weights.rows[early], weights.before[early], weights.after[early], steps, weights.source)
     return kept if path_mass(problem, kept)[0, -1] <= MAX_TAIL else None
 
 
@@ -112,47 +108,12 @@ def _likelihood(target: Target) -> np.ndarray:
     if not is_countable(target):
         return target.likelihood
     timed = is_timed(target.problem, True)
-    return pair_probabilities(target, timed)[cells_of(target.problem, timed).pair]
+    return pair_probabilities(target, timed)[counted_log(target.problem, timed).pair]
 
 
 def _so_far(problem: Problem, values: np.ndarray) -> np.ndarray:
     total = values.cumsum()
     return total - (total - values)[problem.log.step == 0][problem.log.episode]
-
-
-def _counted_logger(target: Target, rows: np.ndarray) -> np.ndarray:
-    cells = cells_of(target.problem, is_timed(target.problem, True))
-    pair = cells.pair[rows]
-    state = cells.pairs[pair, 0]
-    return np.bincount(pair)[pair] / np.bincount(state)[state]
-
-
-def _fitted_logger(target: Target, rows: np.ndarray) -> np.ndarray:
-    """The trees also see what the target would do, since a logger is often a version of it."""
-    problem, log, now = target.problem, target.problem.log, target.now
-    problem.announce("fitting the logger")
-    code = action_code(problem, target.discrete)
-    likeliest = now.actions[np.arange(len(log.step)), now.probabilities.argmax(1)]
-    top = now.probabilities.max(1)
-
-    def inputs(rows: np.ndarray) -> np.ndarray:
-        return np.c_[state_columns(problem, rows), log.step[rows], code(likeliest[rows]), top[rows]]
-
-    if target.few_actions and (top < 1).any():
-        return class_probabilities(problem, inputs, rows, row_ids(log.action[rows]))
-    # Only the chance of the target's likeliest action is fitted. The rest is shared out by frequency.
-    if not target.discrete:
-        return class_probabilities(problem, inputs, rows, 1 * (target.likelihood[rows] > 0))
-    assert code.levels is not None
-    taken, wanted = index_in(code.levels, log.action[rows]), index_in(code.levels, likeliest[rows])
-    frequency = np.bincount(taken, minlength=len(code.levels) + 1) / len(rows)
-    chance = class_probabilities(
-        problem,
-        lambda at: np.c_[inputs(at), frequency[index_in(code.levels, likeliest[at])]],
-        rows,
-        1 * (taken == wanted),
-    )
-    return chance * np.where(taken == wanted, 1, frequency[taken] / np.maximum(1 - frequency[wanted], 1e-12))
 
 
 def _share_of_target(log_ratios: np.ndarray) -> float:

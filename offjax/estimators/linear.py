@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from offjax.estimators.baselines import baseline_from
-from offjax.estimators.cells import is_countable
 from offjax.estimators.clock import is_timed
+from offjax.estimators.counted import is_countable
 from offjax.estimators.estimate import Coverage, Estimate, failed, stake
 from offjax.estimators.model.estimators import simulate
 from offjax.estimators.problem import Problem, once

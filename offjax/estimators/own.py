@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from offjax.estimators.cells import is_countable
+from offjax.estimators.counted import is_countable
 from offjax.estimators.estimate import Estimate
 from offjax.estimators.linear import fit_fourier, fit_given
 from offjax.estimators.returns import logger_returns

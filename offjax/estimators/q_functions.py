@@ -1,12 +1,12 @@
 """Action values by look-up, and as a linear function of features."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import dataclasses
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from offjax.data.distinct import index_in
-from offjax.estimators.cells import with_step
+from offjax.estimators.counted import with_step
 from offjax.features.feature_map import Features
 from offjax.features.fourier import FourierMap, FourierParams
 from offjax.policy import Choices
@@ -14,8 +14,9 @@ from offjax.spaces import Box, Listed
 
 BATCH_ROWS = 1 << 14
 
-# (obs, action, step) -> Q
-QFunction = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+class QFunction(Protocol):
+    def __call__(self, obs: np.ndarray, action: np.ndarray, step: np.ndarray) -> np.ndarray: ...
 
 
 class TableQ(NamedTuple):
@@ -33,7 +34,8 @@ class TableQ(NamedTuple):
         return np.where(found >= 0, self.values[found], np.nan)
 
 
-class FourierFeatures(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class FourierFeatures:
     """A fitted Fourier map with its linear terms. `levels` is None for continuous actions."""
 
     params: FourierParams

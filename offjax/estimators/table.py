@@ -6,9 +6,9 @@ import operator
 import numpy as np
 from scipy import sparse
 
-from offjax.estimators.cells import Cells, cells_of, is_countable, pair_probabilities
 from offjax.estimators.chain import Chain, Counts, accumulate, fold, state_values
 from offjax.estimators.clock import is_timed
+from offjax.estimators.counted import CountedLog, counted_log, is_countable, pair_probabilities
 from offjax.estimators.estimate import (
     MAX_GAPS,
     Baseline,
@@ -41,14 +41,14 @@ def table(problem: Problem, target: Target) -> Estimate | None:
 @once
 def fit_table(target: Target, ridge: float | None) -> Estimate:
     problem, timed = target.problem, is_timed(target.problem, target.discrete)
-    log, cells, wanted = problem.log, cells_of(problem, timed), pair_probabilities(target, timed)
-    state, gamma = cells.pairs[:, 0], min(problem.gamma, NEARLY_ONE)
-    description = f"a table of {len(cells.states):,} states{' with the step' if timed else ''}"
-    description += f" and {len(cells.actions):,} actions"
+    log, counted, wanted = problem.log, counted_log(problem, timed), pair_probabilities(target, timed)
+    state, gamma = counted.pairs[:, 0], min(problem.gamma, NEARLY_ONE)
+    description = f"a table of {len(counted.states):,} states{' with the step' if timed else ''}"
+    description += f" and {len(counted.actions):,} actions"
 
-    whole = _count(problem, cells, np.arange(len(log.reward)))
+    whole = _count(problem, counted, np.arange(len(log.reward)))
     chain = fold(whole, state, wanted, gamma, ridge)
-    starts = np.bincount(cells.start, minlength=len(cells.states)) / len(cells.start)
+    starts = np.bincount(counted.start, minlength=len(counted.states)) / len(counted.start)
     occupancy = accumulate(chain.moves.T.tocsr(), starts, problem.horizon)
     if problem.gamma == 1 and occupancy @ (chain.reward != 0) > ENDLESS_STEPS:
         return failed(description, ENDLESS)
@@ -64,44 +64,46 @@ def fit_table(target: Target, ridge: float | None) -> Estimate:
         )
 
     v, q = solve(whole)
-    values = problem.mean_over_starts(v[cells.start])
-    held_out = Baseline(v[state[cells.pair]], q[cells.pair], v[cells.following])
+    values = problem.mean_over_starts(v[counted.start])
+    held_out = Baseline(v[state[counted.pair]], q[counted.pair], v[counted.following])
     for block in range(len(values) - 1):
         rows = np.flatnonzero(problem.block == block)
-        rest_v, rest_q = solve(Counts(*map(operator.sub, whole, _count(problem, cells, rows))))
+        rest_v, rest_q = solve(Counts(*map(operator.sub, whole, _count(problem, counted, rows))))
         others = (
-            cells.start if problem.given_starts is not None else cells.start[problem.episode_block != block]
+            counted.start
+            if problem.given_starts is not None
+            else counted.start[problem.episode_block != block]
         )
         values[1 + block] = rest_v[others].mean()
-        pair = cells.pair[rows]
+        pair = counted.pair[rows]
         held_out.v[rows], held_out.q[rows] = rest_v[state[pair]], rest_q[pair]
-        held_out.next_v[rows] = rest_v[cells.following[rows]]
+        held_out.next_v[rows] = rest_v[counted.following[rows]]
 
     weight = occupancy[state] * wanted * (q != 0 if problem.gamma == 1 else 1)
-    residuals = log.reward - (whole.reward / whole.visits)[cells.pair]
+    residuals = log.reward - (whole.reward / whole.visits)[counted.pair]
     return Estimate(
         description,
         values,
-        q=TableQ(cells.states, cells.actions, cells.pairs, q, timed),
+        q=TableQ(counted.states, counted.actions, counted.pairs, q, timed),
         start_q=functools.partial(float, values[0]),
         rare_error=rare_outcomes(weight**2 @ (1 / whole.visits), weight.sum(), residuals),
-        coverage=_coverage(problem, cells, chain, starts, stake(v, q)),
+        coverage=_coverage(problem, counted, chain, starts, stake(v, q)),
         exact=not ridge,
-        doubts=() if problem.one_step else _hidden_state(problem, cells, v),
+        doubts=() if problem.one_step else _hidden_state(problem, counted, v),
         baseline=lambda rows: Baseline(*(column[rows] for column in held_out)),
     )
 
 
-def _count(problem: Problem, cells: Cells, rows: np.ndarray) -> Counts:
-    log, shape = problem.log, (len(cells.pairs), len(cells.states))
+def _count(problem: Problem, counted: CountedLog, rows: np.ndarray) -> Counts:
+    log, shape = problem.log, (len(counted.pairs), len(counted.states))
     on = rows[~log.terminated[rows]]
-    moves = sparse.csr_array((np.ones(len(on)), (cells.pair[on], cells.following[on])), shape)
-    visits, reward = (np.bincount(cells.pair[rows], part, shape[0]) for part in (None, log.reward[rows]))
+    moves = sparse.csr_array((np.ones(len(on)), (counted.pair[on], counted.following[on])), shape)
+    visits, reward = (np.bincount(counted.pair[rows], part, shape[0]) for part in (None, log.reward[rows]))
     return Counts(visits, reward, moves)
 
 
 def _coverage(
-    problem: Problem, cells: Cells, chain: Chain, starts: np.ndarray, stakes: np.ndarray
+    problem: Problem, counted: CountedLog, chain: Chain, starts: np.ndarray, stakes: np.ndarray
 ) -> Coverage:
     """Follow the target until its first unlogged action."""
     if not chain.missing.any():
@@ -109,17 +111,17 @@ def _coverage(
     staying = sparse.diags_array(1 - chain.missing * chain.renormalised) @ chain.moves
     leaving = np.maximum(accumulate(staying.T.tocsr(), starts, problem.horizon), 0) * chain.missing
     worst = [place for place in np.argsort(-leaving)[:MAX_GAPS] if leaving[place] > 1e-9]
-    gaps = tuple(Gap(cells.obs[place], None, float(leaving[place])) for place in worst)
+    gaps = tuple(Gap(counted.obs[place], None, float(leaving[place])) for place in worst)
     return Coverage(float(min(leaving.sum(), 1)), float(leaving @ stakes), gaps)
 
 
-def _hidden_state(problem: Problem, cells: Cells, v: np.ndarray) -> tuple[str, ...]:
+def _hidden_state(problem: Problem, counted: CountedLog, v: np.ndarray) -> tuple[str, ...]:
     """Within each pair, the reward and the next state's value must not depend on the row before."""
     log = problem.log
     rows = np.flatnonzero(log.step > 0)[:HISTORY_ROWS]
-    pair, before = cells.pair[rows], cells.pairs[cells.pair[rows - 1]]
-    outcomes = np.c_[log.reward[rows], v[cells.following[rows]] * ~log.terminated[rows]]
-    same_action = before[:, 1] == cells.pairs[pair, 1]
+    pair, before = counted.pair[rows], counted.pairs[counted.pair[rows - 1]]
+    outcomes = np.c_[log.reward[rows], v[counted.following[rows]] * ~log.terminated[rows]]
+    same_action = before[:, 1] == counted.pairs[pair, 1]
     past = np.c_[log.reward[rows - 1], v[before[:, 0]], before[:, 1], same_action, log.step[rows]]
     visits = np.maximum(np.bincount(pair), 1)
 

@@ -29,6 +29,7 @@ from offjax.policy import PolicyLike
 Policies = Mapping[str, PolicyLike] | list[PolicyLike] | tuple[PolicyLike, ...]
 
 BUILT_IN_FEATURES = ("auto", "one-hot", "fourier")
+FEATURES_OF = {"table": "one-hot", "linear": "fourier"}  # these methods can be forced on any log
 MAX_RETURN_STEPS = 20_000
 MAX_FEATURES = 2048
 
@@ -103,7 +104,7 @@ def evaluate(  # type: ignore[misc]
 def _check_method(method: str, features: Features | str, ridge: float | None) -> None:
     if method != "auto" and method not in ESTIMATORS:
         raise unknown("method", str(method), ("auto", *ESTIMATORS))
-    if method not in ("auto", "linear", "table") and (features != "auto" or ridge is not None):
+    if method not in ("auto", *FEATURES_OF) and (features != "auto" or ridge is not None):
         raise InputError(
             f"features and ridge name a linear fit, so they cannot go with the method {method!r}"
         )
@@ -166,6 +167,8 @@ def _choose(target: Target, method: str, features: Features | str, ridge: float 
         method, estimates[OWN] = OWN, own_fit(target, features, ridge)
     elif method == "auto" and target.policy is None:
         method = "returns"
+    elif method in FEATURES_OF and method not in estimates:
+        estimates[method] = own_fit(target, FEATURES_OF[method], None)
     if method != "auto" and method not in estimates:
         raise InputError(f"the method {method!r} does not apply here; those that do: {', '.join(estimates)}")
     return choose(problem, estimates, None if method == "auto" else method)._replace(doubts=target.doubts)

@@ -71,6 +71,13 @@ def test_own_one_hot_features_agree_with_the_table():
     np.testing.assert_allclose([own.value, *own.interval], [table.value, *table.interval], rtol=1e-8)
 
 
+def test_a_linear_fit_can_be_forced_on_a_table():
+    log = random_log(0)[0]
+    found = evaluate(log, TABLE.__getitem__, GAMMA, method="linear")
+    assert found.method == "linear"
+    assert found.value == pytest.approx(values(*counted(log, 6, 3)[:2], TABLE)[0], rel=0.02)
+
+
 def test_features_too_poor_for_the_task_are_doubted():
     log, _, reward = random_log(0, episodes=2000)
     found = evaluate(

@@ -81,7 +81,9 @@ def outputs_of(problem: Problem, timed: bool) -> Outputs:
 
 
 def _blanks(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    places, fills, first = [], [], 0
+    places: list[tuple[int, int]] = []
+    fills: list[float] = []
+    first = 0
     for field in problem.log.obs_coding.fields:
         if field.labels is None:
             places += [(first + place, first + flag) for flag, place in enumerate(field.fills, field.size)]

@@ -5,13 +5,13 @@ import numpy as np
 from offjax.data.distinct import index_in
 from offjax.estimators.estimate import MAX_GAPS, Coverage, Gap, stake
 from offjax.estimators.model.lookahead import Lookahead
-from offjax.estimators.model.neighbours import Neighbours, Places
+from offjax.estimators.model.neighbours import Neighbours, PathPoints
 from offjax.estimators.problem import Problem
 
 PROBED_PLACES = 256
 
 
-def relevance(problem: Problem, lookahead: Lookahead, places: Places) -> np.ndarray:
+def relevance(problem: Problem, lookahead: Lookahead, places: PathPoints) -> np.ndarray:
     """A factor for each column, by how much Q moves when it is shuffled. Irrelevant ones count for little."""
     log, rng = problem.log, problem.rng("relevance")
     some, rows = rng.choice(len(places.step), PROBED_PLACES), rng.choice(len(log.reward), PROBED_PLACES)
@@ -25,7 +25,7 @@ def relevance(problem: Problem, lookahead: Lookahead, places: Places) -> np.ndar
     return np.sqrt(moved / max(moved.max(), 1e-300) + 0.5 / len(moved))
 
 
-def path_coverage(lookahead: Lookahead, places: Places, near: Neighbours) -> Coverage:
+def path_coverage(lookahead: Lookahead, places: PathPoints, near: Neighbours) -> Coverage:
     """A path is lost once it is farther from the log than any sampled row is from the other folds."""
     outside = np.linalg.norm(near.offsets, axis=1) > near.usual.max()
     if (levels := lookahead.ensemble.inputs.action.levels) is not None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from offjax.errors import InputError
 from offjax.estimators.baselines import baseline_from
-from offjax.estimators.cells import is_countable
 from offjax.estimators.coding import MAX_COLUMNS
+from offjax.estimators.counted import is_countable
 from offjax.estimators.estimate import Estimate, failed, rare_outcomes
 from offjax.estimators.model.coverage import path_coverage, relevance
 from offjax.estimators.model.ensemble import MEMBERS, held_out_member

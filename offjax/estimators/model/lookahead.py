@@ -103,7 +103,7 @@ def _leaps(
     return (
         x,
         lookahead.scale.standard(earned + discount * lookahead.scale.centre),
-        np.float32(discount),
+        discount.astype(np.float32),
         next_x,
     )
 

@@ -15,7 +15,7 @@ REFERENCE_ROWS = 1024
 OTHER_ACTION = 10.0  # the distance to a row with another discrete action, in deviations of a column
 
 
-class Places(NamedTuple):
+class PathPoints(NamedTuple):
     """Along the path: the first place of every lane, then the second, and so on."""
 
     obs: np.ndarray
@@ -34,16 +34,16 @@ class Neighbours(NamedTuple):
     usual: np.ndarray  # distances of some logged rows from those of other folds
 
 
-def places_on(problem: Problem, paths: Paths, count: int) -> Places:
+def places_on(problem: Problem, paths: Paths, count: int) -> PathPoints:
     lanes = min(count // 16, paths.obs.shape[1])
     step, lane, weight = paths.visits(problem.rng("places"), lanes, count // lanes)
-    return Places(
+    return PathPoints(
         paths.obs[step, lane], paths.action[step, lane], step, paths.mass[step, lane], weight, lanes
     )
 
 
 def neighbours(
-    problem: Problem, inputs: Inputs, places: Places, relevance: np.ndarray | float = 1.0
+    problem: Problem, inputs: Inputs, places: PathPoints, relevance: np.ndarray | float = 1.0
 ) -> Neighbours:
     """Each place gives its weight to the nearest row in each of several parts of the log.
 

@@ -21,7 +21,7 @@ Params = Any
 Loss = Callable[..., jax.Array]
 
 
-class Network(nn.Module):
+class SkipMLP(nn.Module):
     """The inputs also reach the last layer directly, so that linear effects are exact."""
 
     depth: int
@@ -37,7 +37,7 @@ class Network(nn.Module):
 
 def forward(params: Params, x: jax.Array) -> Any:
     depth = len(params) - 1
-    return Network(depth, len(params[f"Dense_{depth}"]["bias"])).apply({"params": params}, x)
+    return SkipMLP(depth, len(params[f"Dense_{depth}"]["bias"])).apply({"params": params}, x)
 
 
 _compiled_forward = jax.jit(forward)

@@ -16,7 +16,7 @@ SAMPLER_DRAWS = 1 << 21  # over all states
 SAMPLER_CALLS = (16, 256)
 
 
-class Cells(NamedTuple):
+class CountedLog(NamedTuple):
     states: np.ndarray  # observations, with the step as a last column if `timed`
     actions: np.ndarray
     pairs: np.ndarray  # rows of (place in states, place in actions)
@@ -50,7 +50,7 @@ def is_countable(target: Target) -> bool:
 
 
 @once
-def cells_of(problem: Problem, timed: bool) -> Cells:
+def counted_log(problem: Problem, timed: bool) -> CountedLog:
     log = problem.log
     obs, next_obs, starts = log.obs, log.next_obs, problem.starts
     if timed:
@@ -67,7 +67,7 @@ def cells_of(problem: Problem, timed: bool) -> Cells:
         ids[: len(obs)] * len(actions) + index_in(actions, log.action), return_inverse=True
     )
     pairs = np.stack(np.divmod(codes, len(actions)), 1)
-    return Cells(states, actions, pairs, pair, following, ids[-len(starts) :], timed)
+    return CountedLog(states, actions, pairs, pair, following, ids[-len(starts) :], timed)
 
 
 def with_step(obs: np.ndarray, step: np.ndarray | int) -> np.ndarray:
@@ -78,27 +78,27 @@ def with_step(obs: np.ndarray, step: np.ndarray | int) -> np.ndarray:
 def pair_probabilities(target: Target, timed: bool) -> np.ndarray:
     """The target's chance of each logged pair's action, in that pair's state."""
     problem, policy = target.problem, target.policy
-    cells = cells_of(problem, timed)
-    state = cells.pairs[:, 0]
+    counted = counted_log(problem, timed)
+    state = counted.pairs[:, 0]
     if policy is None:
-        return np.bincount(cells.pair) / np.bincount(state[cells.pair])[state]
-    obs, rng = cells.obs.astype(np.result_type(problem.log.obs, problem.starts)), problem.rng("sampler")
+        return np.bincount(counted.pair) / np.bincount(state[counted.pair])[state]
+    obs, rng = counted.obs.astype(np.result_type(problem.log.obs, problem.starts)), problem.rng("sampler")
     calls, draws = 1, 1
     if policy.kind == "sampler":
         # Many calls in varying order, since a function may toss one coin for a batch, or reseed itself.
         calls = int(np.clip(SAMPLER_DRAWS // len(obs), *SAMPLER_CALLS))
         draws = max(1, SAMPLER_DRAWS // len(obs) // calls)
     size = max(1, BATCH_VALUES // 4 // (target.actions.n if policy.kind == "probabilities" else draws))
-    codes, total = state * len(cells.actions) + cells.pairs[:, 1], np.zeros(len(state))
+    codes, total = state * len(counted.actions) + counted.pairs[:, 1], np.zeros(len(state))
     for _ in range(calls):
         order = rng.permutation(len(obs))
         for part in np.split(order, range(size, len(obs), size)):
             choices = policy.distribution(jax.random.key(rng.integers(1 << 31)), obs[part], draws)
             options = choices.actions[:1] if policy.kind == "probabilities" else choices.actions
-            action = index_in(cells.actions, options.reshape(-1, *options.shape[2:])).reshape(
+            action = index_in(counted.actions, options.reshape(-1, *options.shape[2:])).reshape(
                 options.shape[:2]
             )
-            wanted = part[:, None] * len(cells.actions) + action
+            wanted = part[:, None] * len(counted.actions) + action
             place = np.minimum(np.searchsorted(codes, wanted), len(codes) - 1)
             logged = (codes[place] == wanted) & (action >= 0)
             np.add.at(total, place[logged], choices.probabilities[logged])
