@@ -6,7 +6,6 @@ list is shared among processes that run this file, which for that reason imports
 
 import functools
 import io
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import numpy as np
 
+from offjax.machine import usable_cores
+
 MIN_ARRAYS_PER_PROCESS = 20_000
 MAX_PROCESSES = 8
 
 
 def read_arrays(path: str, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The values, and each array's length."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = min(cores, MAX_PROCESSES, len(names) // MIN_ARRAYS_PER_PROCESS)
+    count = min(usable_cores(), MAX_PROCESSES, len(names) // MIN_ARRAYS_PER_PROCESS)
     if count < 2:
         return _read(path, names)
     shares = [names[len(names) * i // count : len(names) * (i + 1) // count] for i in range(count)]
