@@ -12,6 +12,7 @@ import xarray as xr
 from etils import epath
 
 from offjax.errors import InputError
+from offjax.report import tables
 from offjax.store.cache import set_aside
 from offjax.store.files import DamagedError, digest, is_bucket
 from offjax.store.folder import FORMAT, RESULTS, SETTINGS, archive, check_format, read_record
@@ -116,23 +117,28 @@ def _without_folder(value: Any) -> Any:
     return PurePath(value).name if isinstance(value, str) and os.path.isabs(value) else value
 
 
-def keep_what_would_be_lost(
-    folder: epath.Path, results: xr.Dataset, config_text: str, overwrite: bool
-) -> None:
+def keep_what_would_be_lost(folder: epath.Path, results: xr.Dataset, overwrite: bool) -> None:
     """Move the folder's results to previous/, unless the new ones hold every cell of theirs unchanged."""
     if not (folder / "results.nc").exists():
         return
-    old, stored = earlier_results(folder), folder / "config.toml"
-    if old is not None and not overwrite:
+    if (old := earlier_results(folder)) is not None and not overwrite:
         before, now = (expanded(one)[["value", "rmse"]] for one in (old, results))
         solved = expanded(old).status != ""
-        edited = stored.exists() and stored.read_bytes().decode(errors="replace") not in (
-            old.attrs["config"],
-            config_text,
-        )
-        if not edited and now.reindex_like(before).where(solved).equals(before.where(solved)):
+        all_kept = now.reindex_like(before).where(solved).equals(before.where(solved))
+        if all_kept and not _edited_by_hand(folder, old, results):
             return
     log.warning("The earlier results are now in %s.", archive(folder))
+
+
+def _edited_by_hand(folder: epath.Path, old: xr.Dataset, new: xr.Dataset) -> bool:
+    as_written = {
+        "config.toml": [results.attrs["config"].encode() for results in (old, new)],
+        "results.csv": [tables.csv_bytes(tables.cells(old))],
+    }
+    return any(
+        (folder / name).exists() and (folder / name).read_bytes() not in ours
+        for name, ours in as_written.items()
+    )
 
 
 def finished_results(config: Config, folder: epath.Path) -> xr.Dataset | None:

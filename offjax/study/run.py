@@ -216,7 +216,7 @@ def _results(config: Config, outcomes: Sequence[Outcome], record: dict[str, Any]
 def _publish(folder: epath.Path, results: xr.Dataset, overwrite: bool) -> None:
     from offjax.report.page import write_report
 
-    resume.keep_what_would_be_lost(folder, results, results.attrs["config"], overwrite)
+    resume.keep_what_would_be_lost(folder, results, overwrite)
     write_atomically(folder / "config.toml", results.attrs["config"].encode())
     save_results(results, folder)
     write_atomically(folder / "results.csv", tables.csv_bytes(tables.cells(results)))

@@ -215,6 +215,12 @@ def test_an_edited_stored_config_cannot_replace_the_results_unasked(copy, unbrok
     same_results(copy, unbroken)
 
 
+def test_notes_added_to_the_table_survive_a_rerun(copy):
+    (copy / "results.csv").write_bytes(annotated := (copy / "results.csv").read_bytes() + b"looks odd")
+    offjax.sweep(CONFIG, copy)
+    assert (copy / "previous/1/results.csv").read_bytes() == annotated
+
+
 def test_a_moved_project_reuses_its_work(tmp_path):
     (old := tmp_path / "old").mkdir()
     shutil.copy(THERMOSTAT, old)
