@@ -70,7 +70,9 @@ def test_td3_learns_the_best_action_and_its_value():
 
 
 def test_a_saturated_td3_actor_recovers():
-    training = Training(two_steps(Box(1, 0.0, 4.0), lambda action: 2 - (action[0] - 3) ** 2), SCHEDULE)
+    training = Training(
+        Stepper(two_steps(Box(1, 0.0, 4.0), lambda action: 2 - (action[0] - 3) ** 2)), SCHEDULE
+    )
     progress = training.begin(KEYS[0])
     layers = progress.learner.actor.weights["params"]
     layers["Dense_1"]["bias"] += 3
