@@ -11,7 +11,7 @@ from offjax.policy import MAX_EXACT_ACTIONS
 MAX_COLUMNS = 512  # of an observation; wider ones, such as images, are beyond these small learners
 
 
-class Scale(NamedTuple):
+class Standardiser(NamedTuple):
     """It gives 0 for a constant column, and takes any number back to that constant."""
 
     centre: np.ndarray
@@ -26,17 +26,17 @@ class Scale(NamedTuple):
         return self.centre + self.deviation * standard
 
 
-def scale_of(values: np.ndarray) -> Scale:
+def scale_of(values: np.ndarray) -> Standardiser:
     if not len(values):
-        return Scale(np.zeros(values.shape[1:]), np.zeros(values.shape[1:]))
+        return Standardiser(np.zeros(values.shape[1:]), np.zeros(values.shape[1:]))
     values = values[:: 1 + len(values) // 1_000_000].astype(float)
-    return Scale(values.mean(0), values.std(0) * (np.ptp(values, axis=0) > 0))
+    return Standardiser(values.mean(0), values.std(0) * (np.ptp(values, axis=0) > 0))
 
 
 class ActionCode(NamedTuple):
     """Continuous actions are standardised. A discrete one takes its row of `codes`, or zeros if unlogged."""
 
-    scale: Scale
+    scale: Standardiser
     levels: np.ndarray | None = None
     codes: np.ndarray | None = None
 

@@ -14,7 +14,7 @@ from flax.serialization import to_state_dict
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from offjax.errors import InputError
-from offjax.estimators.coding import ActionCode, Scale
+from offjax.estimators.coding import ActionCode, Standardiser
 from offjax.estimators.model.columns import Inputs, Outputs
 from offjax.estimators.model.ensemble import Ensemble
 from offjax.estimators.model.lookahead import Lookahead
@@ -104,11 +104,11 @@ def _fields(function: QFunction) -> dict[str, Any]:
 
 def _lookahead(fields: dict[str, Any]) -> Lookahead:
     def scaled(record: Any, fields: dict[str, Any], **others: Any) -> Any:
-        return record(**fields | {"scale": Scale(**fields["scale"])} | others)
+        return record(**fields | {"scale": Standardiser(**fields["scale"])} | others)
 
     stored, inputs = fields["ensemble"], fields["ensemble"]["inputs"]
     ensemble = Ensemble(
-        Inputs(Scale(**inputs["obs"]), scaled(ActionCode, inputs["action"]), inputs["longest"]),
+        Inputs(Standardiser(**inputs["obs"]), scaled(ActionCode, inputs["action"]), inputs["longest"]),
         scaled(Outputs, stored["outputs"]),
         list(stored["members"].values()),
         stored["noise"],

@@ -6,7 +6,7 @@ import numpy as np
 
 from offjax.data.distinct import distinct
 from offjax.estimators.clock import fixed_length, is_timed
-from offjax.estimators.coding import ActionCode, Scale, action_code, scale_of
+from offjax.estimators.coding import ActionCode, Standardiser, action_code, scale_of
 from offjax.estimators.problem import Problem
 
 MAX_LEVELS = 16  # of a column that is treated as a category
@@ -16,7 +16,7 @@ MARGIN = 0.25  # of a column's range: how far a path may pass a logged extreme t
 
 
 class Inputs(NamedTuple):
-    obs: Scale
+    obs: Standardiser
     action: ActionCode
     longest: int = 0  # episode, if the step is part of the state
 
@@ -41,7 +41,7 @@ class Outputs(NamedTuple):
     whole: np.ndarray  # which numbers are integers
     low: np.ndarray
     high: np.ndarray
-    scale: Scale  # of each number's change, then of the reward on going on, and on ending
+    scale: Standardiser  # of each number's change, then of the reward on going on, and on ending
     blanks: np.ndarray  # rows of (the place of a number, the place of the flag that says it is missing)
     fills: np.ndarray  # what each of those numbers then is
     length: int = 0  # at which every episode ends, if any
@@ -74,7 +74,7 @@ def outputs_of(problem: Problem, timed: bool) -> Outputs:
         (seen == np.rint(seen)).all(0),
         -_limit(-seen),
         _limit(seen),
-        Scale(*map(np.concatenate, zip(*map(scale_of, parts), strict=True))),
+        Standardiser(*map(np.concatenate, zip(*map(scale_of, parts), strict=True))),
         *_blanks(problem),
         (fixed_length(problem) or 0) if timed else 0,
     )

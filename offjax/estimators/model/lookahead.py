@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from offjax.estimators.coding import Scale
+from offjax.estimators.coding import Standardiser
 from offjax.estimators.model import network
 from offjax.estimators.model.ensemble import MEMBERS, Ensemble
 from offjax.estimators.model.neighbours import Neighbours
@@ -27,7 +27,7 @@ SHARED_DRAWS = 4  # in each member
 class Lookahead(NamedTuple):
     ensemble: Ensemble
     params: network.Params
-    scale: Scale
+    scale: Standardiser
     gamma: float
     horizon: int = 0
 
@@ -66,7 +66,7 @@ def fit_lookahead(target: Target, fitted: Fitted, paths: Paths, near: Neighbours
     step, lane, weight = paths.visits(rng, lanes, VISITS)
     to_go = paths.returns(problem.horizon) - paths.earned.cumsum(0) + paths.earned
     returns = to_go[step, lane] / paths.mass[step, lane]
-    scale = Scale(returns.mean(), np.maximum(returns.std(), MIN_SPREAD * abs(returns.mean())))
+    scale = Standardiser(returns.mean(), np.maximum(returns.std(), MIN_SPREAD * abs(returns.mean())))
     lookahead = Lookahead(fitted.ensemble, None, scale, problem.gamma, problem.horizon or 0)
 
     leap, picked = (
