@@ -217,10 +217,14 @@ def test_memory_stays_within_what_the_dry_run_says(many_actions, tmp_path):
         config = {"tasks": ["log"], "logs": ["log.npz"], "target": "uniform", "seeds": 3}
     path = config_file(tmp_path, config)
     said = plan_work(offjax.load_config(path), epath.Path(), devices.find_devices(), Progress(False)).budget
-    process = start("sweep", path, "--out", tmp_path / "run")
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    assert said.memory / 4 < usage.ru_maxrss * 1024 < said.memory + said.results
+    # A child's peak starts from its parent's size, so a small process stands between this one and the sweep.
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
+    )
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = sys.executable, "-m", "offjax", "sweep", path, "--out", tmp_path / "run"
+    peak = 1024 * int(subprocess.check_output([sys.executable, "-c", script, *command]))
+    assert said.memory / 4 < peak < said.memory + said.results
 
 
 def test_check_passes_here_and_predicts_the_study():
@@ -229,7 +233,8 @@ def test_check_passes_here_and_predicts_the_study():
     assert "would take about" in report["checks"][-1]["seen"]
 
 
-def test_a_failed_check_names_its_stage_and_spares_the_others(monkeypatch):
+def test_a_failed_check_names_its_stage_and_spares_the_others(monkeypatch, caplog):
+    caplog.set_level("WARNING", "offjax")  # so that the level which the command sets is undone after
     monkeypatch.setattr(
         checks, "CHECKS", {"first": lambda _: within(np.nan, 1, "the error"), "second": lambda _: "fine"}
     )

@@ -173,6 +173,7 @@ def test_a_new_feature_map_joins_the_results_and_retrains_nothing(copy, unbroken
 
 
 def test_a_new_version_of_a_stage_redoes_it_and_no_other(copy, monkeypatch):
+    (copy / "report.html").unlink()  # a real new version changes the source, and so has work to do too
     before = stamps(copy)
     monkeypatch.setattr(simulated, "COLLECT", dataclasses.replace(simulated.COLLECT, version=-1))
     offjax.sweep(CONFIG, copy)
