@@ -14,7 +14,7 @@ from offjax.errors import InputError
 from offjax.machine import usable_memory
 from offjax.store.files import is_bucket
 from offjax.study.context import Pipeline
-from offjax.study.cost import Cost, Rates
+from offjax.study.cost import Cost
 from offjax.study.runtime.devices import Devices
 from offjax.study.runtime.schedule import Unit
 from offjax.study.stages.cells import ESTIMATORS
@@ -51,9 +51,7 @@ def result_cells(pipeline: Pipeline) -> int:
     return math.prod(map(len, (*axes, config.ridges, ESTIMATORS)))
 
 
-def budget(
-    pipelines: Sequence[Pipeline], by_device: Sequence[Sequence[Unit]], devices: Devices, rates: Rates
-) -> Budget:
+def budget(pipelines: Sequence[Pipeline], by_device: Sequence[Sequence[Unit]], devices: Devices) -> Budget:
     config = pipelines[0].context.config
     cost_of: Any = functools.cache(lambda pipeline, seeds: pipeline.cost(seeds))
     costs = [[cost_of(unit.pipeline, len(unit.seeds)) for unit in units] for units in by_device]
@@ -68,7 +66,7 @@ def budget(
         cells=cells,
         simulator_steps=total.simulator_steps,
         sequential_steps=max(own.sequential_steps for own in totals),
-        seconds=max(map(rates.seconds, totals)),
+        seconds=max(map(devices.rates.seconds, totals)),
         least_memory=total.least_memory,
         memory=max(at_once("memory")) + (0 if devices.accelerated else PROCESS_BYTES),
         results=RESULT_COPIES * results,

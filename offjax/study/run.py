@@ -100,7 +100,7 @@ def plan_work(config: Config, folder: epath.Path, devices: Devices, progress: Pr
         by_device = schedule(
             pipelines, jax.process_count() * len(devices.local), devices.accelerated, devices.rates
         )
-        return Work(config, by_device, budget(pipelines, by_device, devices, devices.rates))
+        return Work(config, by_device, budget(pipelines, by_device, devices))
 
 
 def _pipelines(
